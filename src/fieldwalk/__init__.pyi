@@ -1,0 +1,12 @@
+from fieldwalk.inference.annealing import Geometric as Geometric
+from fieldwalk.inference.minimize import minimize as minimize
+from fieldwalk.inference.posterior import ConvergenceWarning as ConvergenceWarning
+from fieldwalk.inference.posterior import Posterior as Posterior
+from fieldwalk.inference.sample import sample as sample
+from fieldwalk.inference.search import Solution as Solution
+from fieldwalk.inference.search import Trace as Trace
+from fieldwalk.models.contrast import contrast as contrast
+from fieldwalk.models.grid import Grid as Grid
+from fieldwalk.models.pairwise import Linear as Linear
+from fieldwalk.models.pairwise import Potts as Potts
+from fieldwalk.models.pairwise import Quadratic as Quadratic

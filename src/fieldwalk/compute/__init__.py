@@ -1,0 +1,1 @@
+"""SIMD lanes, random streams, compilation and threads."""

@@ -1,0 +1,157 @@
+"""Threads that share one kernel call.
+
+Every member of a crew runs the same kernel, which numbers its tasks in phases and takes them from a `board`.
+A task starts once all earlier phases are done. No task belongs to a thread, so the result does not depend on
+how many there are, and a member that is slow to start holds nobody up.
+"""
+
+import ctypes
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic
+
+from fieldwalk.compute.jit import inline
+from fieldwalk.compute.memory import Array
+
+Item, Outcome = TypeVar("Item"), TypeVar("Outcome")
+
+_TAKEN, _DONE, _STOP = 0, 16, 32  # A board's counters, a cache line or two apart.
+_SMALL_WORK, _LONG_WORK = 2e5, 2e8
+
+_YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+binding.add_symbol("fieldwalk_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
+_yield = types.ExternalFunction("fieldwalk_yield", types.int32())
+
+
+def _counter(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+
+
+@intrinsic
+def _increment(_: Any, board: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", _counter(context, builder, signature, args), ir.IntType(64)(1), "acq_rel")
+
+    return types.int64(board, types.intp), emit
+
+
+@intrinsic
+def _read(_: Any, board: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(_counter(context, builder, signature, args), "acquire", 8)
+
+    return types.int64(board, types.intp), emit
+
+
+@inline
+def stopped(board: Array) -> bool:
+    """Whether the call has been abandoned. Long tasks look at this as they go."""
+    return _read(board, _STOP) != 0
+
+
+@inline
+def first_task(board: Array) -> int:
+    return _increment(board, _TAKEN)
+
+
+@inline
+def next_task(board: Array) -> int:
+    """Report a task done, and take another."""
+    _increment(board, _DONE)
+    return _increment(board, _TAKEN)
+
+
+@inline
+def await_tasks(board: Array, count: int) -> bool:
+    """Wait until the first `count` tasks are done. False if the call is abandoned instead."""
+    spins = 0
+    while _read(board, _DONE) < count and not stopped(board):
+        spins += 1
+        if spins > 2000:
+            _yield()
+    return not stopped(board)
+
+
+def thread_count(threads: int | None) -> int:
+    """The number of threads to use: as asked, or one for each core that this process may run on."""
+    if threads is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not isinstance(threads, int | np.integer) or threads < 1:
+        raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}")
+    return int(threads)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, because a forked child inherits no threads."""
+    return ThreadPoolExecutor(max(64, 4 * thread_count(None)), "fieldwalk")
+
+
+class Crew:
+    """Runs kernels on up to `threads` threads, and abandons a long one at Ctrl-C or when `overdue()`."""
+
+    def __init__(self, threads: int | None = None, overdue: Callable[[], bool] = lambda: False) -> None:
+        self.threads, self.overdue = thread_count(threads), overdue
+
+    def run(self, kernel: Callable[..., Any], *args: Any, work: float, tasks: int) -> bool:
+        """Call `kernel(board, member, *args)` on each member. False if it was abandoned part of the way.
+
+        `work` is very roughly the call's nanoseconds, and `tasks` the most that can run at once.
+        The kernel must end by awaiting all of its tasks.
+        """
+        board = np.zeros(3 * 16, np.int64)
+        members = 1 if work < _SMALL_WORK else min(self.threads, tasks)
+        pool = _pool(os.getpid())
+        if work < _LONG_WORK:
+            for member in range(1, members):
+                pool.submit(kernel, board, member, *args)
+            kernel(board, 0, *args)
+            return True
+        kernel(np.ones_like(board), 0, *args)  # Stopped from the start: it compiles here, where Ctrl-C can reach it.
+        running = [pool.submit(kernel, board, member, *args) for member in range(members)]
+        try:
+            while wait(running, 0.02).not_done:
+                if self.overdue():
+                    return False
+            return all(member.result() is None for member in running)
+        finally:
+            board[_STOP] = 1
+            wait(running)
+
+    def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """`function` of each item, shared among the threads. Each call should be short."""
+        queue = list(enumerate(items))[::-1]
+        results: dict[int, Outcome] = {}
+
+        def drain() -> None:
+            while True:
+                try:
+                    index, item = queue.pop()
+                except IndexError:
+                    return
+                results[index] = function(item)
+
+        helpers = [_pool(os.getpid()).submit(drain) for _ in range(1, min(self.threads, len(queue)))]
+        try:
+            drain()
+        finally:
+            queue.clear()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        return [results[index] for index in range(len(results))]
+
+
+def stopwatch() -> Callable[[], float]:
+    """A function that gives the seconds since this call."""
+    start = time.perf_counter()
+    return lambda: time.perf_counter() - start

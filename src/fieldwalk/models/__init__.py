@@ -1,0 +1,1 @@
+"""Models: their input checks, and the form in which kernels see them."""

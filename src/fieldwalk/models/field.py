@@ -1,0 +1,165 @@
+"""A pairwise model as kernels see it, whatever its shape.
+
+Sites are numbered from 0, and a labelling is an int16 array over them. A label of −1 marks a dead site: one that
+is masked out, or is padding. An edge counts only when both of its ends are live, so no kernel checks a border.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fieldwalk.compute.jit import generic, inline, kernel
+from fieldwalk.compute.lanes import add_in_any_order
+from fieldwalk.compute.memory import Array
+from fieldwalk.models.costs import FORBIDDEN, Cost, pair_cost
+
+Edges: TypeAlias = Any
+
+
+class Lattice(NamedTuple):
+    """The edges of a grid. Arc 2k leads from any site to `site + steps[k]`, and arc 2k + 1 back."""
+
+    steps: Array
+    tables: Array
+    scales: Array
+    narrow: Array
+    """What multiplies `scales[k]` at each edge's first site, in float32. It has no columns if that is always 1."""
+    wide: Array
+    """The same in float64. It has no columns if `narrow` is exact."""
+
+
+class Adjacency(NamedTuple):
+    """The edges of a graph. Arcs `starts[site]` up to `starts[site + 1]` lead away from `site`."""
+
+    starts: Array
+    others: Array
+    weights: Array
+    tables: Array
+
+
+class Field(NamedTuple):
+    """Energies of a field differ from those of its model by the model's `offset`."""
+
+    unary: Array
+    """(sites, labels) in float32."""
+    exact: Array
+    """The same in float64, up to a constant at each site. It has no rows if `unary` is exact."""
+    edges: Edges
+    cost: Cost
+    dead: int
+    """A dead site whose neighbours are safe to read."""
+
+
+@inline
+def unary_cost(field: Field, site: int, label: int) -> float:
+    """The exact cost of a label, for comparing with the site's other labels."""
+    return field.exact[site, label] if len(field.exact) else np.float64(field.unary[site, label])
+
+
+@generic
+def arcs(edges: Edges, site: int) -> tuple[int, int]:
+    """The range of the arcs that leave a live site."""
+    return edges.starts[site], edges.starts[site + 1]
+
+
+@arcs.register(Lattice)
+def _lattice_arcs(edges: Lattice, site: int) -> tuple[int, int]:
+    return 0, 2 * len(edges.steps)
+
+
+@generic
+def neighbour(edges: Edges, site: int, arc: int) -> int:
+    """The site that an arc leads to, which may be dead."""
+    return np.int64(edges.others[arc])  # type: ignore[return-value]
+
+
+@neighbour.register(Lattice)
+def _lattice_neighbour(edges: Lattice, site: int, arc: int) -> int:
+    return site - edges.steps[arc >> 1] if arc & 1 else site + edges.steps[arc >> 1]
+
+
+@generic
+def arc_term(edges: Edges, site: int, arc: int) -> tuple[float, int]:
+    """An arc's weight and table."""
+    return edges.weights[arc], np.int64(edges.tables[arc])  # type: ignore[return-value]
+
+
+@arc_term.register(Lattice)
+def _lattice_term(edges: Lattice, site: int, arc: int) -> tuple[float, int]:
+    k, weight = arc >> 1, edges.scales[arc >> 1]
+    if edges.narrow.shape[1]:
+        first = site - edges.steps[k] if arc & 1 else site
+        weight *= edges.wide[k, first] if edges.wide.shape[1] else edges.narrow[k, first]
+    return weight, 2 * edges.tables[k] + (arc & 1)
+
+
+@inline
+def edge_cost(cost: Cost, weight: float, table: int, a: int, b: int, ceiling: float) -> float:
+    """weight · V(a, b), with `ceiling` in place of `inf`."""
+    value = weight * pair_cost(cost, table, a, b)
+    return 0.0 if weight == 0 else ceiling if value == np.inf else value
+
+
+@generic
+def edge_energy(edges: Edges, cost: Cost, labels: Array, start: int, stop: int, ceiling: float) -> float:
+    """The energy of the edges whose first site is in a range."""
+    total = 0.0
+    for site in range(start, stop):
+        for arc in range(edges.starts[site], edges.starts[site + 1]):
+            if not edges.tables[arc] & 1:
+                b = labels[edges.others[arc]]
+                total += edge_cost(cost, edges.weights[arc], edges.tables[arc], labels[site], b, ceiling)
+    return total
+
+
+@edge_energy.register(Lattice)
+def _lattice_energy(edges: Lattice, cost: Cost, labels: Array, start: int, stop: int, ceiling: float) -> float:
+    total = 0.0
+    for k in range(len(edges.steps)):
+        end = max(start, min(stop, len(labels) - edges.steps[k]))
+        here, there = labels[start:end], labels[start + edges.steps[k] : end + edges.steps[k]]
+        scale, table = edges.scales[k], 2 * edges.tables[k]
+        if edges.wide.shape[1]:
+            total += _run_energy(cost, here, there, edges.wide[k][start:end], scale, table, ceiling)
+        elif edges.narrow.shape[1]:
+            total += _run_energy(cost, here, there, edges.narrow[k][start:end], scale, table, ceiling)
+        else:
+            total += _run_energy(cost, here, there, None, scale, table, ceiling)
+    return total
+
+
+@inline
+def _run_energy(
+    cost: Cost, here: Array, there: Array, weights: Array | None, scale: float, table: int, ceiling: float
+) -> float:
+    total = 0.0
+    for i in range(len(here)):
+        a, b = here[i], there[i]
+        weight = scale if weights is None else scale * weights[i]
+        live = a >= 0 and b >= 0
+        total = add_in_any_order(total, edge_cost(cost, weight * live, table, max(a, 0), max(b, 0), ceiling))
+    return total
+
+
+@kernel
+def field_energy(field: Field, labels: Array) -> float:
+    """The energy, counting `FORBIDDEN` for each forbidden label or pair."""
+    total = 0.0
+    for site in range(len(labels)):
+        if labels[site] >= 0:
+            total += min(field.unary[site, labels[site]], FORBIDDEN)
+    return total + edge_energy(field.edges, field.cost, labels, 0, len(labels), FORBIDDEN)
+
+
+@kernel
+def exact_energy(field: Field, labels: Array) -> float:
+    """The energy with the caller's own unary costs, and `inf` for anything forbidden."""
+    total = error = 0.0
+    for site in range(len(labels)):
+        if labels[site] >= 0:
+            term = unary_cost(field, site, labels[site])
+            if term == np.inf:
+                return term
+            previous, total = total, total + term
+            error += (previous - total) + term if abs(previous) >= abs(term) else (term - total) + previous
+    return total + (error + edge_energy(field.edges, field.cost, labels, 0, len(labels), np.inf))

@@ -1,0 +1,1 @@
+"""Markov kernels, and the contract that they share."""

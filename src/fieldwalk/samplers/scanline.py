@@ -1,0 +1,290 @@
+"""Kim and Lee's four samplers, which are one kernel.
+
+Given its neighbours outside, a block of a chain is resampled by passing messages forward and drawing labels
+backward. A block is a whole line or one site, and a draw is fresh or shifted. A shifted draw maps the old labels
+to a point of the unit cube, turns each coordinate by δ, and maps back; turning keeps volume, and so the
+distribution. Both ends of the old label's interval depend on the *old* neighbour: the paper's Algorithm 2 takes
+one under the new neighbour, and does not keep the distribution. Its δ = 0.5 is reversible, and can be reducible,
+so here each block draws δ from (0.25, 0.5).
+"""
+
+from math import inf, log
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldwalk.compute.crew import Crew, await_tasks, first_task, next_task, stopped
+from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.lanes import (
+    WIDTH,
+    Ints,
+    Lanes,
+    any_lane,
+    bits,
+    floats,
+    from_bits,
+    ints,
+    lane_sum,
+    maximum,
+    minimum,
+    where,
+)
+from fieldwalk.compute.memory import (
+    Array,
+    Buffer,
+    add_rows,
+    aligned_zeros,
+    buffer,
+    gather,
+    prefetch_rows,
+    read_rows,
+    scatter,
+)
+from fieldwalk.compute.random import STATE, scramble, seed_streams, uniform
+from fieldwalk.models.chains import Chains, Schedule, link_into, outside_link, outside_links, sites_at
+from fieldwalk.models.costs import FORBIDDEN, STASHED, Link, fold, stash
+from fieldwalk.models.field import Field, edge_energy
+from fieldwalk.models.model import Model
+from fieldwalk.samplers.contract import Ledger, State, record
+from fieldwalk.samplers.heat import (
+    WARM_BITS,
+    Cold,
+    Frozen,
+    Heat,
+    Warm,
+    absorb,
+    cumulate,
+    interval,
+    locate,
+    send,
+    silence,
+)
+
+# Scratch space holds, for each position of a block: its old labels, the weight and table of the link into it, then
+# its forward values, then its unary costs.
+_HEAD = 3
+_AHEAD = 8  # How many positions ahead costs and labels are prefetched.
+_STRETCH = 2**14  # The sites in one task of adding up the edges' energy.
+
+
+class Move(NamedTuple):
+    """Which of the samplers to run."""
+
+    block: int = 192
+    """The most sites in a block. Longer ones would mix no better, and their messages would overflow the cache."""
+    least_shift: float = 0.25
+    most_shift: float = 0.5
+    """The range of δ. Draws are fresh if it ends at 0."""
+    alone: bool = False
+    """Whether to ignore the edges that leave a block."""
+
+
+MOVES = {
+    "gibbs": Move(block=1, most_shift=0.0),
+    "suwa-todo": Move(block=1),
+    "scanline-gibbs": Move(most_shift=0.0),
+    "scanline": Move(),
+}
+
+
+class _Call(NamedTuple):
+    """What one call of the kernel works on."""
+
+    move: Move
+    degree: int
+    """The most links at any position."""
+    ledger: Ledger
+    parts: Array
+    """The energy found by each task of a sweep."""
+    scratch: Array
+    seeds: Array
+    """`scratch` viewed as uint64."""
+
+
+@inline
+def _local_costs(
+    field: Field, chains: Chains, call: _Call, batch: int, t: int, ends: tuple[bool, bool], out: Buffer, spare: Buffer
+) -> Lanes:
+    """Set `out` to a position's unary costs plus its edges that leave the block, and return the least."""
+    sites = sites_at(chains, field, batch, t)
+    first, stop = outside_links(chains, field, batch, t)
+    count = 0 if call.move.alone else stop - first + ends[0] + ends[1]
+    links = spare + -STASHED * call.degree
+    for i in range(count):  # Fetched first, so that their latency passes while the unary costs are read.
+        number = first - ends[0] + i
+        if number < first:
+            others, link = sites_at(chains, field, batch, t - 1), link_into(chains, field, batch, t)
+            link = Link(link.weight, link.table ^ 1)
+        elif number < stop:
+            others, link = outside_link(chains, field, batch, sites, number)
+        else:
+            others, link = sites_at(chains, field, batch, t + 1), link_into(chains, field, batch, t + 1)
+        labels = gather(call.ledger.labels, 0, others)
+        stash(links, i, link, labels)
+    if not count:
+        stash(links, 0, Link(floats(0), ints(0)), floats(0))
+    unary, least = out + field.cost.size, floats(inf)
+    read_rows(field.unary, sites, unary)
+    for k in range(field.cost.size):
+        least = minimum(unary[k], least)
+    return fold(field.cost, links, max(count, 1), unary, least, out, spare)
+
+
+@inline
+def _prefetch(field: Field, chains: Chains, call: _Call, batch: int, t: int) -> None:
+    """Ask for a position's unary costs, and for the labels along one of its links: in turn, they cover the lines."""
+    sites, (first, stop) = sites_at(chains, field, batch, t), outside_links(chains, field, batch, t)
+    prefetch_rows(field.unary, sites, field.cost.size)
+    if stop > first:
+        others, _ = outside_link(chains, field, batch, sites, first + (t & 3) * (stop - first) // 4)
+        prefetch_rows(call.ledger.labels, others, 1)
+
+
+@inline
+def _tally(call: _Call, size: int, sites: Ints, running: Buffer, total: Lanes) -> None:
+    scale, before = 1.0 / total, floats(0)
+    for k in range(size):
+        running[k], before = (running[k] - before) * scale, running[k]
+    add_rows(call.ledger.tally, sites, running)
+
+
+@inline
+def _resample(
+    field: Field, chains: Chains, heat: Heat, call: _Call, batch: int, length: int, beta: float, random: Buffer
+) -> float:
+    """Resample one batch of chains, block by block, and return its unary energy."""
+    cost, size, move, energy = field.cost, field.cost.size, call.move, 0.0
+    message = random + STATE
+    spare = message + (size + 4 + STASHED * call.degree)
+    forward = spare + (2 * size + 8 + _HEAD)
+    for first in range(0, length, move.block):
+        last = min(first + move.block, length) - 1
+        norm, before = floats(0), floats(-1)
+        for t in range(first, last + 1):
+            site = forward + (t - first) * (2 * size + _HEAD)
+            old = gather(call.ledger.labels, 0, sites_at(chains, field, batch, t))
+            least = _local_costs(field, chains, call, batch, t, (t == first, t == last), site, spare)
+            link = link_into(chains, field, batch, t)
+            link = Link(where(minimum(old, before) < 0.0, 0.0, link.weight), link.table)
+            site[-3], site[-2], site[-1] = old, link.weight, from_bits(link.table)
+            if t > first:
+                send(heat, cost, link, site + -(2 * size + _HEAD), norm, beta, message, spare)
+            else:
+                for k in range(size):
+                    message[k] = silence(heat)
+            _prefetch(field, chains, call, batch, min(t + _AHEAD, length - 1))
+            norm, before = absorb(heat, size, site, least, message, beta), old
+
+        turn = move.least_shift + (move.most_shift - move.least_shift) * uniform(random)
+        link = Link(floats(0), ints(0))
+        old_after = new_after = floats(0)
+        for t in range(last, first - 1, -1):
+            site = forward + (t - first) * (2 * size + _HEAD)
+            old, point = site[-3], uniform(random)
+            total = cumulate(heat, cost, link, new_after, site, beta, message, spare)
+            if move.most_shift:
+                running, old_total = message, total
+                if any_lane((bits(old_after) ^ bits(new_after)) > 0):
+                    running = spare + (size + 4)
+                    old_total = cumulate(heat, cost, link, old_after, site, beta, running, spare)
+                low, high = interval(size, running, old)
+                turned = (low + (high - low) * point) / old_total + turn
+                # A label of no probability has no interval to shift, so it is drawn afresh.
+                point = where(high > low, maximum(where(turned > 1.0, turned - 1.0, turned), 2.0**-25), point)
+            (new_after, paid), old_after = locate(size, message, point * total, site + size), maximum(old, 0.0)
+            link, sites = Link(site[-2], bits(site[-1])), sites_at(chains, field, batch, t)
+            scatter(call.ledger.labels, sites, ints(where(old < 0.0, old, new_after)))
+            energy += lane_sum(paid)
+            if len(call.ledger.tally):
+                _tally(call, size, sites, message, total)
+    return energy
+
+
+@kernel
+def _sweeps(
+    board: Array, member: int, field: Field, chains: Chains, schedule: Schedule, heat: Heat, call: _Call
+) -> None:
+    mine, done, sites = first_task(board), 0, len(call.ledger.labels)
+    stretches = -(-sites // _STRETCH)
+    for sweep in range(len(heat.betas)):
+        turn = (call.ledger.first + sweep) % (len(schedule.rounds) - 1)
+        key, opening = scramble(call.ledger.key, call.ledger.first + sweep), done
+        for phase in range(schedule.rounds[turn], schedule.rounds[turn + 1]):
+            count = schedule.phases[phase + 1] - schedule.phases[phase]
+            while mine < done + count:
+                task, energy = schedule.phases[phase] + mine - done, 0.0
+                for batch in range(schedule.tasks[task], schedule.tasks[task + 1]):
+                    if not await_tasks(board, done):
+                        return
+                    seed_streams(call.seeds[member], scramble(key, batch))
+                    random, length = buffer(call.scratch[member], 0), schedule.lengths[batch]
+                    energy += _resample(field, chains, heat, call, batch, length, heat.betas[sweep], random)
+                await_tasks(board, done)
+                call.parts[mine - opening] = energy
+                mine = next_task(board)
+            done += count
+        while mine < done + stretches and await_tasks(board, done):
+            start = (mine - done) * _STRETCH
+            stop = min(start + _STRETCH, sites)
+            call.parts[mine - opening] = edge_energy(
+                field.edges, field.cost, call.ledger.labels, start, stop, FORBIDDEN
+            )
+            mine = next_task(board)
+        done += stretches
+        if mine == done and await_tasks(board, done):
+            energy = 0.0
+            for part in range(done - opening):
+                energy += call.parts[part]
+            record(call.ledger, sweep, energy)
+            mine = next_task(board)
+        done += 1
+        if stopped(board):
+            return
+    await_tasks(board, done)
+
+
+class Scanline:
+    """The `Kernel` that makes `move` on the chains of `model`."""
+
+    def __init__(self, model: Model, move: Move) -> None:
+        self.model, self.move, self.effort = model, move, model.effort
+        self.chains, self.schedule = model.chains()
+        self._tasks = int(np.diff(self.schedule.phases).max(initial=1))
+        block = min(move.block, int(self.schedule.lengths.max(initial=1)))
+        self._vectors = STATE + (block + 4) * (2 * model.n_labels + _HEAD) + 16 + STASHED * self.schedule.degree
+        self._scratches: list[Array] = []
+
+    def advance(self, state: State, temperatures: Array, crew: Crew) -> Array:
+        with np.errstate(divide="ignore", over="ignore"):
+            betas = np.clip(1 / (log(2) * temperatures), 1e-36, 1e36)
+            cold = (betas * self.model.reach > WARM_BITS) & (self.move.block > 1)
+        forms, energies, made = np.where(temperatures == 0, 2, cold), np.empty(len(betas)), 0
+        members = min(crew.threads, self._tasks)
+        scratch = self._borrow(members)
+        parts = np.zeros(len(self.schedule.tasks) + len(state.labels) // _STRETCH + 1)
+        for stop in [*(np.flatnonzero(forms[1:] != forms[:-1]) + 1).tolist(), len(betas)]:
+            heat = (Warm, Cold, Frozen)[forms[made]](betas[made:stop].astype(np.float32))
+            call = _Call(
+                self.move,
+                self.schedule.degree,
+                state.ledger(energies[made:stop]),
+                parts,
+                scratch,
+                scratch.view(np.uint64),
+            )
+            arguments = (self.model.field, self.chains, self.schedule, heat, call)
+            crew.run(_sweeps, *arguments, work=self.effort * (stop - made), tasks=members)
+            done = int(np.count_nonzero(~np.isnan(energies[made:stop])))
+            state.sweeps, made = state.sweeps + done, made + done
+            if made < stop:
+                break
+        self._scratches.append(scratch)
+        return energies[:made]
+
+    def _borrow(self, members: int) -> Array:
+        """Scratch space for one call. Several chains may be advancing at once."""
+        try:
+            scratch = self._scratches.pop()
+        except IndexError:
+            return aligned_zeros((members, self._vectors * WIDTH))
+        return scratch if len(scratch) >= members else self._borrow(members)
