@@ -12,9 +12,10 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.search import Search
 from fieldwalk.models.checks import real_array
-from fieldwalk.models.costs import FORBIDDEN, pair_cost
+from fieldwalk.models.costs import pair_cost
 from fieldwalk.models.field import Field, arc_term, arcs, neighbour
 from fieldwalk.models.model import Model
+from fieldwalk.models.scale import without_penalties
 from fieldwalk.samplers.contract import Kernel, State
 
 _SWEEPS = 2000  # The paper's limit, which holds unless the caller sets one.
@@ -91,8 +92,7 @@ def local_energy(model: Model, labels: Array) -> float:
         stride += 1
     terms = np.empty(min(len(labels), 2 * _SURVEYED) * 32)
     count, sites = _local_terms(model.field, labels, int(stride), terms)
-    terms = terms[:count][terms[:count] < FORBIDDEN]
-    return float(terms[terms <= 1e6 * np.median(terms)].sum() / sites) if len(terms) else 0.0
+    return float(without_penalties(terms[:count]).sum() / max(sites, 1))
 
 
 def anneal(search: Search, sampler: Kernel, schedule: Geometric | Array) -> str:

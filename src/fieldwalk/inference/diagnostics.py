@@ -1,4 +1,4 @@
-"""Rank-normalised split R-hat and bulk effective sample size (Vehtari, Gelman, Simpson, Carpenter and Bürkner, 2021)."""
+"""Rank-normalised split R-hat and bulk effective sample size (Vehtari and others, 2021)."""
 
 import numpy as np
 from scipy.special import ndtri

@@ -35,6 +35,8 @@ class Adjacency(NamedTuple):
     others: Array
     weights: Array
     tables: Array
+    twins: Array
+    """The arc that leads back."""
 
 
 class Field(NamedTuple):

@@ -122,7 +122,7 @@ class Grid(Model):
         self.reach = float(
             np.where(reduced.forbids & (high > 0), inf, abs(scales) * np.maximum(high, -low) * reduced.ranges).max()
         )
-        self.constant = 0.0
+        self.span, self.constant = float(np.where(reduced.forbids, inf, reduced.ranges).max()), 0.0
         for offset, values, floor in zip(self.offsets, weights, reduced.floors / lengths):
             if floor:
                 first, second = edge_ends(offset)

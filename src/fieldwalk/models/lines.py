@@ -64,7 +64,8 @@ def grid_lines(sites: Array, directions: Sequence[tuple[int, int]], field: Field
 
 
 @inline
-def _link(edges: Lattice, arc: int, first_sites: Ints) -> Link:
+def lattice_link(edges: Lattice, arc: int, first_sites: Ints) -> Link:
+    """The link along an arc, given the earlier end of each edge."""
     k = arc >> 1
     weight = floats(edges.scales[k])
     if edges.narrow.shape[1]:
@@ -80,7 +81,7 @@ def _sites_at(chains: Lines, field: Field, batch: int, t: int) -> Ints:
 
 @link_into.register(Lines)
 def _link_into(chains: Lines, field: Field, batch: int, t: int) -> Link:
-    return _link(field.edges, 2 * chains.directions[batch], sites_at(chains, field, batch, t - 1))
+    return lattice_link(field.edges, 2 * chains.directions[batch], sites_at(chains, field, batch, t - 1))
 
 
 @outside_links.register(Lines)
@@ -93,4 +94,4 @@ def _outside_link(chains: Lines, field: Field, batch: int, sites: Ints, number: 
     arc = number if number < 2 * chains.directions[batch] else number + 2
     step = field.edges.steps[arc >> 1]
     others = sites + (-step if arc & 1 else step)
-    return others, _link(field.edges, arc, others if arc & 1 else sites)
+    return others, lattice_link(field.edges, arc, others if arc & 1 else sites)

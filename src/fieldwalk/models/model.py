@@ -12,8 +12,8 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.memory import Array, aligned_zeros
 from fieldwalk.models.chains import Schedule
 from fieldwalk.models.checks import real_array
-from fieldwalk.models.costs import TableCost
-from fieldwalk.models.field import Field, exact_energy
+from fieldwalk.models.costs import QuadraticCost, TableCost
+from fieldwalk.models.field import Adjacency, Field, exact_energy
 
 
 @kernel
@@ -79,6 +79,8 @@ class Model(ABC):
     """The part of `offset` that comes from the pairwise costs."""
     reach: float
     """The most that any edge's cost can vary."""
+    span: float
+    """The most that any of the field's pairwise costs can vary, before its weight."""
     shared: dict[str, Any]
     """What is worked out from the edges alone, on first use, and so can be shared with derived models."""
 
@@ -100,7 +102,21 @@ class Model(ABC):
         """The work in one sweep, counted so that a unit takes very roughly a nanosecond."""
         cost, size = self.field.cost, self.n_labels
         terms = size if isinstance(cost, TableCost) else min(2 * getattr(cost, "band", 0), size)
-        return (len(self.blank) + 100) * (4 + size * (0.5 + terms / 5))
+        return (len(self.blank) + 100) * (self.degree * (1 + size / 16) + size * (0.5 + terms / 5))
+
+    @property
+    def message_effort(self) -> float:
+        """The work in one pass of min-sum messages."""
+        cost, size = self.field.cost, self.n_labels
+        terms = size if isinstance(cost, TableCost) else min(2 * cost.band, size) * isinstance(cost, QuadraticCost) if hasattr(cost, "band") else 0
+        gathered = 3 if isinstance(self.field.edges, Adjacency) else 1
+        return (len(self.blank) + 100) * self.degree / 4 * (gathered * (1 + size / 4) + size * terms / 40)
+
+    @property
+    def degree(self) -> float:
+        """The mean number of arcs at a site, or 1 if that is more."""
+        edges = self.field.edges
+        return max(len(edges.others) / len(self.blank), 1) if isinstance(edges, Adjacency) else 2 * len(edges.steps)
 
     @property
     def unary(self) -> Array:

@@ -85,7 +85,7 @@ def _banded_minimum(cost: Cost, link: Link, costs: Buffer, least: Lanes, out: Bu
             r, s = minimum(y + penalty, r), minimum(z + penalty, s)
             w, x, y = x, y, z
             step += 1.0
-        out[b], out[b + 1], out[b + 2], out[b + 3] = p, q, r, s
+        out[min(b + 3, size - 1)], out[min(b + 2, size - 1)], out[min(b + 1, size - 1)], out[b] = s, r, q, p
 
 
 @inline

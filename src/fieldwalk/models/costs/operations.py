@@ -4,7 +4,7 @@ A cost is a named tuple with a field `size`, the number of labels. It must regis
 The rest have O(L²) defaults here, which it replaces where it can do better.
 
 On lanes, each term has had its minimum taken out, so none is negative. `beta` is log₂e / T. `spare` is room for
-2 · size + 8 vectors, and a message may overrun `out` by three.
+2 · size + 8 vectors.
 """
 
 from typing import Any, NamedTuple, TypeAlias

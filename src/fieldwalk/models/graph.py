@@ -1,0 +1,112 @@
+"""Fields on any graph."""
+
+from math import inf
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.memory import QUAD, Array
+from fieldwalk.models.chains import Schedule
+from fieldwalk.models.checks import check_size, real_array
+from fieldwalk.models.costs import Cost
+from fieldwalk.models.edges import edge_list
+from fieldwalk.models.field import Adjacency, Field
+from fieldwalk.models.model import Model
+from fieldwalk.models.pairwise import Pairwise, check_pairwise, reduce_pairwise, reduce_tables
+from fieldwalk.models.paths import Paths, graph_paths
+
+
+@kernel
+def _sort_arcs(pairs: Array, weights: Array, tables: Array, edges: Adjacency) -> None:
+    """Fill `edges` by counting sort. Each site's entry of `starts` runs from the end of its arcs to their start."""
+    starts = edges.starts
+    for edge in range(len(pairs)):
+        starts[pairs[edge, 0]] += 1
+        starts[pairs[edge, 1]] += 1
+    for site in range(1, len(starts)):
+        starts[site] += starts[site - 1]
+    for edge in range(len(pairs) - 1, -1, -1):
+        first, second = pairs[edge, 0], pairs[edge, 1]
+        starts[first] -= 1
+        starts[second] -= 1
+        there, back = starts[first], starts[second]
+        edges.others[there], edges.others[back] = second, first
+        edges.weights[there] = edges.weights[back] = weights[edge]
+        edges.tables[there], edges.tables[back] = tables[edge], tables[edge] ^ 1
+        edges.twins[there], edges.twins[back] = back, there
+
+
+class Graph(Model):
+    """A Markov random field on any graph.
+
+    The energy is Σ unary[i, xᵢ] + Σ weightᵢⱼ · pairwise(xᵢ, xⱼ), where i is the first site of its edge.
+
+    Parameters
+    ----------
+    unary : array_like of shape (N, L)
+        The cost of each label at each site. `inf` forbids a label.
+    edges : array_like of shape (E, 2), SciPy sparse matrix or NetworkX graph
+        An edge that an array lists twice counts twice. A matrix's values are weights, and a symmetric pair of
+        entries counts once. A NetworkX graph's sites are in the order of `G.nodes`, and its "weight" attributes
+        are the weights unless `weights` is given.
+    pairwise : Potts, Linear, Quadratic, or array_like of shape (L, L) or (E, L, L)
+        The cost of the labels at the two ends of an edge.
+    weights : number or array_like of shape (E,), optional
+        A weight of zero removes its edge.
+
+    Raises
+    ------
+    ValueError
+        If a shape or an edge is wrong, or a site has a NaN cost or no allowed label.
+    """
+
+    def __init__(self, unary: ArrayLike, edges: Any, pairwise: Pairwise, *, weights: ArrayLike | None = None) -> None:
+        costs = real_array(unary, "unary")
+        if costs.ndim != 2 or not costs.size:
+            raise ValueError(f"unary must have shape (sites, labels), with at least one of each, not {costs.shape}")
+        check_size(*costs.shape)
+        pairs, values = edge_list(edges, weights, len(costs))
+        cost = check_pairwise(pairwise, costs.shape[1], len(pairs))
+        if not values.all():
+            cost = cost[values != 0] if np.ndim(cost) == 3 else cost  # type: ignore[index, arg-type]
+            pairs, values = pairs[values != 0], values[values != 0]
+        if isinstance(cost, np.ndarray) and cost.ndim == 3 and not (cost == cost[:1]).all():
+            reduced, which = reduce_tables(cost, values < 0), np.arange(len(pairs))
+        else:
+            if isinstance(cost, np.ndarray) and cost.ndim == 3:
+                cost = cost[0] if len(cost) else np.zeros(cost.shape[1:])
+            signs = (bool((values < 0).any()), bool((values > 0).any()))
+            reduced, which = reduce_pairwise([cost], [signs], costs.shape[1]), np.zeros(len(pairs), np.uint8)
+        spans, scaled = np.where(reduced.forbids, inf, reduced.ranges), values * reduced.scales[which]
+        self.constant = float(values @ reduced.floors[which])
+        self.span, self.reach = float(spans.max()), float((abs(scaled) * spans[which]).max(initial=0))
+        self._assemble(costs, pairs, scaled, 2 * reduced.tables[which], reduced.cost)
+
+    @classmethod
+    def like(cls, model: Model, unary: Array, pairs: Array, weights: Array, tables: Array) -> Self:
+        """A graph whose edges use the kernel cost of `model`, with these kernel weights and tables."""
+        graph = cls.__new__(cls)
+        graph.constant, graph.span, graph.reach = 0.0, model.span, model.reach
+        graph._assemble(unary, pairs, weights, tables, model.field.cost)
+        return graph
+
+    def _assemble(self, unary: Array, pairs: Array, weights: Array, tables: Array, cost: Cost) -> None:
+        (sites, self.n_labels), count = unary.shape, 2 * len(pairs)
+        check_size(count, 1)
+        self.shape, self.shared = (sites,), {}
+        self.blank = np.repeat(np.array([0, -1], np.int16), [sites, QUAD])
+        others, kinds, twins = (np.empty(count, np.int32) for _ in range(3))
+        edges = Adjacency(np.zeros(sites + QUAD + 1, np.int64), others, np.empty(count), kinds, twins)
+        _sort_arcs(np.ascontiguousarray(pairs, np.int32), weights, tables.astype(np.int32, copy=False), edges)
+        self.field = Field(np.zeros(0), np.zeros(0), edges, cost, sites)
+        self._take_unary(unary)
+
+    def crop(self, array: Array) -> Array:
+        return array[: self.shape[0]]
+
+    def chains(self) -> tuple[Paths, Schedule]:
+        if "chains" not in self.shared:
+            self.shared["chains"] = graph_paths(self.field.edges, self.shape[0])
+        return self.shared["chains"]

@@ -1,0 +1,42 @@
+"""How large a model's ordinary costs are, its penalties apart."""
+
+import numpy as np
+
+from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import scalar_uniform
+from fieldwalk.models.costs import FORBIDDEN, pair_cost
+from fieldwalk.models.field import Field, arc_term, arcs, neighbour
+from fieldwalk.models.model import Model
+
+_PENALTY = 1e6  # A term this many times the usual one is a penalty.
+
+
+@kernel
+def _differences(field: Field, blank: Array, terms: Array) -> None:
+    """Fill `terms` with the differences between random pairs of entries of random unary and pairwise costs."""
+    key, size = np.uint64(0), field.cost.size
+    for i in range(len(terms)):
+        site, a = int(scalar_uniform(key, 4 * i) * len(blank)), int(scalar_uniform(key, 4 * i + 1) * size)
+        while blank[site] < 0:
+            site = (site + 1) % len(blank)
+        b, (first, stop) = int(scalar_uniform(key, 4 * i + 2) * size), arcs(field.edges, site)
+        terms[i, 0] = abs(field.unary[site, a] - field.unary[site, b])
+        arc = first + int(scalar_uniform(key, 4 * i + 3) * (stop - first))
+        if arc < stop and blank[neighbour(field.edges, site, arc)] == 0:
+            weight, table = arc_term(field.edges, site, arc)
+            terms[i, 1] = abs(weight * (pair_cost(field.cost, table, a, b) - pair_cost(field.cost, table, a, a)))
+
+
+def without_penalties(terms: Array, usual: float = 0.5) -> Array:
+    """The positive `terms` that are neither forbidden nor vast beside the quantile `usual`."""
+    terms = np.sort(terms[(terms > 0) & (terms < FORBIDDEN)])
+    return terms[terms <= _PENALTY * terms[int(usual * len(terms))]] if len(terms) else terms
+
+
+def ordinary_cost(model: Model) -> float:
+    """The typical change in one of the model's terms, or 1 if none ever changes."""
+    terms = np.zeros((512, 2))
+    _differences(model.field, model.blank, terms)
+    ordinary = without_penalties(terms, 0.2)
+    return float(ordinary.mean()) if len(ordinary) else 1.0

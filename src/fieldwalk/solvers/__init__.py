@@ -1,0 +1,1 @@
+"""Deterministic methods of minimisation."""

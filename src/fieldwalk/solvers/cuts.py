@@ -1,0 +1,236 @@
+"""Moves in which many sites each choose between two labels at once, by one minimum cut.
+
+Expansion, swap and fusion differ only in the choice they offer. A pair of sites whose costs are not submodular
+is made so by raising labellings other than the current one, so no move can raise the energy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldwalk.compute.crew import Crew, stopped
+from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.memory import Array
+from fieldwalk.models.costs import FORBIDDEN
+from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour, unary_cost
+from fieldwalk.models.model import Model
+from fieldwalk.models.subfield import count_arcs
+from fieldwalk.solvers.maxflow import SINK, Network, cut, network
+
+_EXPAND, _SWAP, _FUSE = range(3)
+
+
+class Outcome(NamedTuple):
+    changed: int
+    """How many sites changed. The energy fell if any did."""
+    exact: bool
+    """Whether the move was the best of its kind."""
+    work: float
+
+
+class _Room(NamedTuple):
+    sites: Array
+    """The site of each node."""
+    options: Array
+    """Each node's labels on the source's side and on the sink's."""
+    nodes: Array
+    """The node of each site, or −1."""
+    pulls: Array
+    """The most that each site's edges can favour one label over another."""
+    label_costs: Array
+    usage: Array
+    """For each label: how many sites have it, how many of those may leave it, and its node."""
+    result: Array
+
+
+@kernel
+def _pulls(field: Field, blank: Array, span: float, pulls: Array) -> None:
+    for site in range(len(blank)):
+        first, stop = arcs(field.edges, site)
+        total = 0.0
+        for arc in range(first, stop if blank[site] == 0 else first):
+            total += abs(arc_term(field.edges, site, arc)[0])
+        pulls[site] = total * span * 1.000001 if total else 0.0
+
+
+@inline
+def _offer(field: Field, labels: Array, room: _Room, kind: int, alpha: int, beta: int, proposal: Array) -> int:
+    """Make a node of each site that has a real choice, and return how many there are."""
+    count = 0
+    for site in range(len(labels)):
+        label = labels[site]
+        if label < 0 or (kind == _SWAP and label != alpha and label != beta):
+            continue
+        other = proposal[site] if kind == _FUSE else alpha + beta - label if kind == _SWAP else alpha
+        rise = unary_cost(field, site, other) - unary_cost(field, site, label)
+        # A site that must lose by changing, whatever its neighbours do, stays out.
+        if other != label and rise < room.pulls[site] + (room.label_costs[label] if len(room.label_costs) else 0.0):
+            room.sites[count], room.nodes[site] = site, count
+            room.options[count, 0], room.options[count, 1] = (alpha, beta) if kind == _SWAP else (label, other)
+            count += 1
+    return count
+
+
+@inline
+def _build(field: Field, labels: Array, room: _Room, net: Network, count: int) -> tuple[int, bool]:
+    """Write the move's costs as a network. Return its number of edges, and whether it is exact."""
+    cost, edges, exact = field.cost, 0, True
+    for i in range(count):
+        site = room.sites[i]
+        net.excess[i] = unary_cost(field, site, room.options[i, 1]) - unary_cost(field, site, room.options[i, 0])
+    for i in range(count):
+        site, zero, one = room.sites[i], room.options[i, 0], room.options[i, 1]
+        first, stop = arcs(field.edges, site)
+        for arc in range(first, stop):
+            other = neighbour(field.edges, site, arc)
+            j = room.nodes[other]
+            if labels[other] < 0 or 0 <= j < i:
+                continue
+            weight, table = arc_term(field.edges, site, arc)
+            held = labels[other] if j < 0 else room.options[j, 0]
+            a, c = edge_cost(cost, weight, table, zero, held, FORBIDDEN), edge_cost(cost, weight, table, one, held, FORBIDDEN)
+            if j < 0:
+                net.excess[i] += c - a
+                continue
+            b = edge_cost(cost, weight, table, zero, room.options[j, 1], FORBIDDEN)
+            d = edge_cost(cost, weight, table, one, room.options[j, 1], FORBIDDEN)
+            lack = (a - b) + (d - c) if max(b, d) < FORBIDDEN else (a - c) + (d - b)
+            if lack > 0:
+                exact &= lack <= 1e-14 * (abs(a) + abs(d)) and lack < 1e-15 * FORBIDDEN
+                here, there = labels[site] == one, labels[other] != held
+                part = 0.5 if here == there else 1.0 if here else 0.0
+                b, c = b + lack * part, c + lack * (1 - part)
+            mine = theirs = (d - a) / 2
+            if theirs > b - a:
+                mine, theirs = d - b, b - a
+            elif mine > c - a:
+                mine, theirs = c - a, d - c
+            net.excess[i] += mine
+            net.excess[j] += theirs
+            net.ends[edges, 0], net.ends[edges, 1] = i, j
+            net.capacities[edges, 0], net.capacities[edges, 1] = max(b - a - theirs, 0.0), max(c - a - mine, 0.0)
+            edges += net.capacities[edges, 0] + net.capacities[edges, 1] > 0
+    return edges, exact
+
+
+@inline
+def _price_labels(labels: Array, room: _Room, net: Network, count: int, edges: int) -> tuple[int, int]:
+    """Add a node that earns a label's cost if all of its sites leave it (Delong and others, 2012)."""
+    usage, nodes = room.usage, count
+    for label in range(len(usage)):
+        usage[label, 0] = usage[label, 1] = 0
+    for site in range(len(labels)):
+        if labels[site] >= 0:
+            usage[labels[site], 0] += 1
+            usage[labels[site], 1] += room.nodes[site] >= 0
+    for label in range(len(usage)):
+        usage[label, 2] = -1
+        if usage[label, 0] == usage[label, 1] > 0:
+            usage[label, 2], net.excess[nodes], nodes = nodes, -room.label_costs[label], nodes + 1
+    for i in range(count):
+        label = room.options[i, 0]
+        if usage[label, 2] >= 0:
+            net.ends[edges, 0], net.ends[edges, 1] = i, usage[label, 2]
+            net.capacities[edges, 0], net.capacities[edges, 1], edges = room.label_costs[label], 0.0, edges + 1
+    return nodes, edges
+
+
+@inline
+def _chosen(room: _Room, net: Network, labels: Array, site: int) -> int:
+    node = room.nodes[site]
+    return labels[site] if node < 0 else room.options[node, 1 if net.nodes[node].tree == SINK else 0]
+
+
+@inline
+def _improves(field: Field, labels: Array, room: _Room, net: Network, count: int) -> bool:
+    """Whether the cut breaks fewer constraints than `labels`, or as many at a lower energy."""
+    broken, change, size = 0, 0.0, 0.0
+    for label in range(len(room.usage)):
+        room.usage[label, 1] = room.usage[label, 0]
+    for i in range(count):
+        site = room.sites[i]
+        old, new = labels[site], _chosen(room, net, labels, site)
+        if new == old:
+            continue
+        step = unary_cost(field, site, new) - unary_cost(field, site, old)
+        change, size = change + step, size + abs(step)
+        first, stop = arcs(field.edges, site)
+        for arc in range(first, stop):
+            other = neighbour(field.edges, site, arc)
+            theirs = _chosen(room, net, labels, other)
+            if theirs >= 0 and (theirs == labels[other] or other > site):
+                weight, table = arc_term(field.edges, site, arc)
+                before = edge_cost(field.cost, weight, table, old, labels[other], FORBIDDEN)
+                step = edge_cost(field.cost, weight, table, new, theirs, FORBIDDEN) - before
+                if abs(step) > FORBIDDEN / 2:
+                    broken += 1 if step > 0 else -1
+                else:
+                    change, size = change + step, size + abs(step)
+        if len(room.usage):
+            room.usage[old, 1] -= 1
+            room.usage[new, 1] += 1
+    for label in range(len(room.usage)):
+        change += room.label_costs[label] * (min(room.usage[label, 1], 1) - min(room.usage[label, 0], 1))
+    return broken < 0 or (broken == 0 and change < -1e-14 * size)
+
+
+@kernel
+def _move(
+    board: Array,
+    member: int,
+    field: Field,
+    labels: Array,
+    room: _Room,
+    net: Network,
+    move: tuple[int, int, int],
+    proposal: Array,
+) -> None:
+    if stopped(board):
+        return
+    count = nodes = _offer(field, labels, room, move[0], move[1], move[2], proposal)
+    edges, exact = _build(field, labels, room, net, count)
+    if len(room.label_costs):
+        nodes, edges = _price_labels(labels, room, net, count, edges)
+    cut(board, net, nodes, edges)
+    accept, changed = not stopped(board) and _improves(field, labels, room, net, count), 0
+    for i in range(count):
+        site = room.sites[i]
+        if accept:
+            new = _chosen(room, net, labels, site)
+            labels[site], changed = new, changed + (new != labels[site])
+        room.nodes[site] = -1
+    room.result[0], room.result[1], room.result[2] = changed, exact, nodes + edges
+
+
+class Cuts:
+    """Graph-cut moves on one model. Each changes the kernels' `labels` in place, if that lowers the energy."""
+
+    def __init__(self, model: Model, crew: Crew) -> None:
+        self.model, self.crew = model, crew
+        sites, priced = len(model.blank), model.label_costs is not None
+        costs = np.array(model.label_costs if priced else [], float)
+        edges = count_arcs(model, np.arange(sites)) // 2 + 1 + sites * priced
+        self._net = network(sites + len(costs), edges)
+        listing = np.empty(sites, np.int32), np.empty((sites, 2), np.int16), np.full(sites, -1, np.int32)
+        usage = np.zeros((len(costs), 3), np.int64)
+        self._room = _Room(*listing, np.empty(sites, np.float32), costs, usage, np.zeros(3, np.int64))
+        _pulls(model.field, model.blank, model.span, self._room.pulls)
+
+    def expand(self, labels: Array, alpha: int) -> Outcome:
+        """Let any site take the label `alpha`."""
+        return self._run(labels, (_EXPAND, int(alpha), 0), labels)
+
+    def swap(self, labels: Array, alpha: int, beta: int) -> Outcome:
+        """Let the sites labelled `alpha` or `beta` take either. The model must have no label costs."""
+        return self._run(labels, (_SWAP, int(alpha), int(beta)), labels)
+
+    def fuse(self, labels: Array, proposal: Array) -> Outcome:
+        """Let any site take its label in `proposal`."""
+        return self._run(labels, (_FUSE, 0, 0), proposal)
+
+    def _run(self, labels: Array, move: tuple[int, int, int], proposal: Array) -> Outcome:
+        arguments = (self.model.field, labels, self._room, self._net, move, proposal)
+        self._room.result.fill(0)
+        finished = self.crew.run(_move, *arguments, work=250 * len(labels) * self.model.degree, tasks=1)
+        changed, exact, size = self._room.result.tolist()
+        return Outcome(changed, bool(exact) and finished, 1e4 + 2 * len(labels) + 30 * size)
