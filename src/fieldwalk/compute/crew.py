@@ -25,7 +25,9 @@ from fieldwalk.compute.memory import Array
 Item, Outcome = TypeVar("Item"), TypeVar("Outcome")
 
 _TAKEN, _DONE, _STOP = 0, 16, 32  # A board's counters, a cache line or two apart.
-_SMALL_WORK, _LONG_WORK = 2e5, 2e8
+_SMALL_WORK = 1e5  # Less than this is not worth waking a thread for.
+LONG_WORK = 2e8
+"""More than this runs in the background, so that it can be abandoned."""
 
 _YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
 binding.add_symbol("fieldwalk_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
@@ -111,7 +113,7 @@ class Crew:
         board = np.zeros(3 * 16, np.int64)
         members = 1 if work < _SMALL_WORK else min(self.threads, tasks)
         pool = _pool(os.getpid())
-        if work < _LONG_WORK:
+        if work < LONG_WORK:
             for member in range(1, members):
                 pool.submit(kernel, board, member, *args)
             kernel(board, 0, *args)

@@ -213,11 +213,21 @@ def _quad_writer(add: bool) -> Any:
 _write_quad, _add_quad = _quad_writer(add=False), _quad_writer(add=True)
 
 
+def _touch(builder: Any, address: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(address, _BYTES), _I32(0), _I32(3), _I32(1))
+
+
+@intrinsic
+def prefetch(_: Any, vector: Any) -> Any:
+    """Ask the cache for the vector at a `Buffer`, which need not exist."""
+    return types.void(_BUFFER), lambda context, builder, _, args: _touch(builder, args[0])
+
+
 @intrinsic
 def _prefetch(_: Any, array: Any, column: Any, starts: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for at in _addresses(context, builder, signature, args, 1):
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(at, _BYTES), _I32(0), _I32(3), _I32(1))
+            _touch(builder, at)
 
     return types.void(array, types.intp, _STARTS), emit
 

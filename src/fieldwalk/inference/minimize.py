@@ -1,14 +1,25 @@
-"""`minimize`: the choice of method, and its arguments."""
+"""`minimize`: its arguments, and the choice of method."""
 
+from functools import partial
 from typing import Any
 
+from fieldwalk.inference import descent
 from fieldwalk.inference.annealing import Temperatures, anneal, check_schedule
+from fieldwalk.inference.hybrid import Hybrid
+from fieldwalk.inference.methods import SOLVERS, check_method, make_sampler
 from fieldwalk.inference.run import Run
 from fieldwalk.inference.search import Search, Solution
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.checks import whole_number
 from fieldwalk.models.model import Model
-from fieldwalk.samplers.scanline import MOVES, Scanline
+
+_DESCENTS: dict[str, Any] = {
+    **{name: partial(descent.propagate, method=name) for name in ("trws", "bp", "trbp")},
+    "expansion": descent.expand,
+    "swap": descent.swap,
+    "icm": partial(descent.flip, pairs=False),
+    "lazy-flipper": partial(descent.flip, pairs=True),
+}
 
 
 def minimize(
@@ -23,10 +34,55 @@ def minimize(
     threads: int | None = None,
     progress: bool = False,
 ) -> Solution:
-    """Find a labelling of low energy."""
+    """Find a labelling of low energy, and with some methods a bound on how much lower any could be.
+
+    Parameters
+    ----------
+    model : Model
+    method : str
+        "auto", or one of the methods in the manual.
+    init : "wts", "wta", "random" or a labelling, optional
+        Where to start: each row's best labelling, each site's cheapest label, at random, or as given.
+        The result is never worse than the start.
+    schedule : Geometric or sequence of float, optional
+        The temperatures of an annealed method, one sweep each. With "auto", it selects annealed "scanline".
+    max_sweeps : int, optional
+        A sweep visits every site once. So does a pass of messages, and a cycle of graph cuts counts as one.
+    time_limit : float, optional
+        Seconds, not counting compilation. "auto" goes on improving until then, unless its gap closes.
+    seed : int, or anything else that `numpy.random.default_rng` takes
+        Without `time_limit`, one seed gives one result on any number of threads.
+    threads : int, optional
+        By default, one for each core.
+    progress : bool
+        Show a progress bar on stderr.
+
+    Raises
+    ------
+    ValueError
+        If no labelling of finite energy is found.
+    """
+    method = "scanline" if method == "auto" and schedule is not None else method
+    check_method(model, method, "minimize")
+    if schedule is not None and method in SOLVERS:
+        raise ValueError(f'method {method!r} has no temperature, so it takes no schedule; "scanline" does')
+    temperatures = check_schedule(schedule)
     with Run("minimising", time_limit, seed, threads, progress) as run:
         search = Search(model, run, None if max_sweeps is None else whole_number(max_sweeps, "max_sweeps", 0))
-        temperatures = check_schedule(schedule)
-        search.offer(starting_labels(model, init, run))
-        sampler = Scanline(model, MOVES["scanline" if method == "auto" else method])
-        return search.solution(anneal(search, sampler, temperatures))
+        return search.solution(_search(search, method, init, temperatures))
+
+
+def _search(search: Search, method: str, init: Init, temperatures: Any) -> str:
+    model, run = search.model, search.run
+    if method != "auto" or init is not None:
+        default = "wta" if method in ("trws", "bp", "trbp") else "wts"
+        search.offer(starting_labels(model, default if init is None else init, run))
+    if not model.live.any():
+        search.offer(model.blank)
+        search.proved = True
+        return "optimal"
+    if method == "auto":
+        return Hybrid(search, warm=init is not None and not isinstance(init, str)).solve()
+    if method in _DESCENTS:
+        return _DESCENTS[method](search)
+    return anneal(search, make_sampler(model, method), temperatures)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.diagnostics import ess, rhat
 from fieldwalk.inference.ensemble import Ensemble
 from fieldwalk.inference.methods import check_method, make_sampler
@@ -17,6 +18,7 @@ from fieldwalk.inference.starts import Init, spread_start, starting_labels
 from fieldwalk.models.checks import check_memory, whole_number
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.model import Model
+from fieldwalk.samplers.tempering import pilot_ladder
 
 _BUDGET = 8e9  # The work that one chain may do when nothing else limits it.
 _FIRST_ROUND = 4e7  # The work in one chain's first round: small models can afford many sweeps before a check.
@@ -82,7 +84,10 @@ def sample(
         raise ValueError(f"cannot keep {keep} draws from {sweeps} sweeps")
     check_memory(len(model.blank) * (model.n_labels * (24 + 4 * chains) + 10 * chains * keep), "this sampling run")
     with Run("sampling", time_limit, seed, threads, progress) as run:
-        ensemble = Ensemble(model, make_sampler(model, method), _starts(model, init, chains, run), chains, run)
+        starts, ratios = _starts(model, init, chains, run), None
+        if method == "tempering":
+            ratios = pilot_ladder(make_sampler(model, "auto"), starts[-1], temperature, draw_key(run.random), run.crew)
+        ensemble = Ensemble(model, make_sampler(model, method, ratios), starts, chains, run)
         posterior, doubts = _sample(ensemble, float(temperature), sweeps, warmup, keep)
     if doubts:
         advice = 'Allow more sweeps, or try another method such as "tempering"'

@@ -1,6 +1,7 @@
 """The running record of one minimisation: the best labelling so far, the best bound, and the trace."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -10,6 +11,7 @@ from fieldwalk.inference.run import Run
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.field import field_energy
 from fieldwalk.models.model import Model
+from fieldwalk.models.scale import has_whole_energies
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Solution:
         A value that no labelling's energy is below, from the methods that give one.
     trace : Trace
     stopped : str
-        Why the search ended: "optimal", "converged", "schedule", "patience", "max_sweeps" or "time_limit".
+        Why the search ended: "optimal", "gap", "converged", "schedule", "patience", "max_sweeps" or "time_limit".
     """
 
     labels: Array
@@ -84,6 +86,11 @@ class Search:
         self.note(np.array([self.energy]), sweeps)
         return energy
 
+    def adopt(self, labels: Array, sweeps: int = 1) -> None:
+        """Keep `labels`, which exact moves have made no worse than the best, whatever float32 makes of them."""
+        self.labels, self.energy = labels, self.measure(labels)
+        self.note(np.array([self.energy]), sweeps)
+
     def note(self, energies: Array, sweeps: int) -> None:
         """Add to the trace the best `energies` in the course of `sweeps` more sweeps."""
         now, share = self.run.seconds, np.arange(1, len(energies) + 1) / len(energies)
@@ -95,21 +102,43 @@ class Search:
         done = self.sweeps / max(self.max_sweeps, 1) if self.max_sweeps < inf else None
         self.run.report(f"sweep {self.sweeps}, energy {self.energy + self.model.offset:.8g}", done)
 
+    @property
+    def excess(self) -> float:
+        """How far the energy is above the sum of its terms' minima. Gains and gaps are judged against this."""
+        return abs(self.energy - self.model.floor)
+
+    @property
+    def gap(self) -> float:
+        return self.energy - self.bound
+
+    @cached_property
+    def _whole(self) -> bool:
+        return has_whole_energies(self.model)
+
+    def settled(self) -> bool:
+        """Whether the bound proves the labelling optimal."""
+        if not self.proved and self.gap < 1 and self.excess < 2**24 and self._whole:
+            self.proved = self.gap < 1 - 1e-15 * abs(self.energy) - 1e-6
+        return self.proved
+
     def limit(self) -> str | None:
-        """The name of the caller's limit that has been reached, if any."""
+        """The reason to stop now, if there is one: the caller's limits, or a proof."""
+        if self.settled():
+            return "optimal"
         return "max_sweeps" if self.sweeps >= self.max_sweeps else "time_limit" if self.run.overdue() else None
 
     def solution(self, stopped: str) -> Solution:
         model = self.model
         energy = model.packed_energy(self.labels)
         if energy == inf:
-            if self.proved or self.bound >= FORBIDDEN / 4:
+            if self.proved:
                 raise ValueError("the model has no feasible labelling: every one has a forbidden label or pair")
             raise ValueError(
                 f"no feasible labelling was found (stopped: {stopped}); the model may have none. "
                 "If it has one, pass it as init, or allow more time"
             )
         seconds, sweep, energies, bounds = np.concatenate(self._rows, axis=1)
+        energies = np.minimum.accumulate(energies)
         last = energies == energies[-1]
         energies = np.where(energies < FORBIDDEN, np.maximum(energies + model.offset, energy), inf)
         energies[last] = energy

@@ -6,7 +6,7 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import scalar_uniform
 from fieldwalk.models.costs import FORBIDDEN, pair_cost
-from fieldwalk.models.field import Field, arc_term, arcs, neighbour
+from fieldwalk.models.field import Field, Lattice, arc_term, arcs, neighbour
 from fieldwalk.models.model import Model
 
 _PENALTY = 1e6  # A term this many times the usual one is a penalty.
@@ -40,3 +40,17 @@ def ordinary_cost(model: Model) -> float:
     _differences(model.field, model.blank, terms)
     ordinary = without_penalties(terms, 0.2)
     return float(ordinary.mean()) if len(ordinary) else 1.0
+
+
+def _whole(values: Array) -> bool:
+    flat = values.reshape(-1)
+    return all((part == np.floor(part)).all() for part in np.array_split(flat, flat.size // 2**16 + 1))
+
+
+def has_whole_energies(model: Model) -> bool:
+    """Whether every energy of the field is sure to be a whole number, so that a bound may be rounded up."""
+    field, edges = model.field, model.field.edges
+    weights = (edges.scales, edges.narrow, edges.wide) if isinstance(edges, Lattice) else (edges.weights,)
+    tables = [getattr(field.cost, name) for name in ("profile", "exact") if hasattr(field.cost, name)]
+    costs = [] if model.label_costs is None else [model.label_costs]
+    return all(map(_whole, (*weights, *tables, *costs, field.exact, field.unary)))

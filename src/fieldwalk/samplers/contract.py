@@ -1,7 +1,7 @@
 """The contract between Markov kernels and what drives them: annealing, tempering and `sample`."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class State:
     """Row i receives the labelling when `sweeps` reaches `origin + (i + 1) · every`."""
     every: int = 1
     origin: int = 0
+    memory: Any = None
+    """Whatever else the kernel keeps for this chain."""
 
     def ledger(self, energies: Array) -> Ledger:
         """The ledger for the next `len(energies)` sweeps, which it fills with NaN until they are made."""

@@ -4,11 +4,12 @@ Expansion, swap and fusion differ only in the choice they offer. A pair of sites
 is made so by raising labellings other than the current one, so no move can raise the energy.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from fieldwalk.compute.crew import Crew, stopped
+from fieldwalk.compute.crew import LONG_WORK, Crew, stopped
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.memory import Array
 from fieldwalk.models.costs import FORBIDDEN
@@ -18,6 +19,8 @@ from fieldwalk.models.subfield import count_arcs
 from fieldwalk.solvers.maxflow import SINK, Network, cut, network
 
 _EXPAND, _SWAP, _FUSE = range(3)
+_TOGETHER = 4  # Expansions that a cycle makes at once. It is fixed, so that threads cannot change the result.
+_MOST = 2**21  # Sites in one of a cycle's cuts, which bounds its memory
 
 
 class Outcome(NamedTuple):
@@ -54,10 +57,10 @@ def _pulls(field: Field, blank: Array, span: float, pulls: Array) -> None:
 
 
 @inline
-def _offer(field: Field, labels: Array, room: _Room, kind: int, alpha: int, beta: int, proposal: Array) -> int:
+def _offer(field: Field, labels: Array, room: _Room, kind: int, alpha: int, beta: int, proposal: Array, among: Array) -> int:
     """Make a node of each site that has a real choice, and return how many there are."""
     count = 0
-    for site in range(len(labels)):
+    for site in among:
         label = labels[site]
         if label < 0 or (kind == _SWAP and label != alpha and label != beta):
             continue
@@ -184,10 +187,11 @@ def _move(
     net: Network,
     move: tuple[int, int, int],
     proposal: Array,
+    among: Array,
 ) -> None:
     if stopped(board):
         return
-    count = nodes = _offer(field, labels, room, move[0], move[1], move[2], proposal)
+    count = nodes = _offer(field, labels, room, move[0], move[1], move[2], proposal, among)
     edges, exact = _build(field, labels, room, net, count)
     if len(room.label_costs):
         nodes, edges = _price_labels(labels, room, net, count, edges)
@@ -203,34 +207,75 @@ def _move(
 
 
 class Cuts:
-    """Graph-cut moves on one model. Each changes the kernels' `labels` in place, if that lowers the energy."""
+    """Graph-cut moves on one model. Each changes the kernels' `labels` in place, if that lowers the energy.
+
+    `among` is an ascending array of the sites that may change. Several threads may make moves at once, on
+    different labellings.
+    """
 
     def __init__(self, model: Model, crew: Crew) -> None:
-        self.model, self.crew = model, crew
-        sites, priced = len(model.blank), model.label_costs is not None
-        costs = np.array(model.label_costs if priced else [], float)
-        edges = count_arcs(model, np.arange(sites)) // 2 + 1 + sites * priced
-        self._net = network(sites + len(costs), edges)
-        listing = np.empty(sites, np.int32), np.empty((sites, 2), np.int16), np.full(sites, -1, np.int32)
-        usage = np.zeros((len(costs), 3), np.int64)
-        self._room = _Room(*listing, np.empty(sites, np.float32), costs, usage, np.zeros(3, np.int64))
-        _pulls(model.field, model.blank, model.span, self._room.pulls)
+        self.model, self.crew, self.live = model, crew, np.flatnonzero(model.blank == 0)
+        self._pulls = np.empty(len(model.blank), np.float32)
+        _pulls(model.field, model.blank, model.span, self._pulls)
+        self._idle: list[tuple[_Room, Network]] = []
 
-    def expand(self, labels: Array, alpha: int) -> Outcome:
-        """Let any site take the label `alpha`."""
-        return self._run(labels, (_EXPAND, int(alpha), 0), labels)
+    def expand(self, labels: Array, alpha: int, among: Array) -> Outcome:
+        """Let sites take the label `alpha`."""
+        return self._run(labels, (_EXPAND, int(alpha), 0), labels, among)
 
     def swap(self, labels: Array, alpha: int, beta: int) -> Outcome:
         """Let the sites labelled `alpha` or `beta` take either. The model must have no label costs."""
-        return self._run(labels, (_SWAP, int(alpha), int(beta)), labels)
+        return self._run(labels, (_SWAP, alpha, beta), labels, np.flatnonzero((labels == alpha) | (labels == beta)))
 
     def fuse(self, labels: Array, proposal: Array) -> Outcome:
         """Let any site take its label in `proposal`."""
-        return self._run(labels, (_FUSE, 0, 0), proposal)
+        return self._run(labels, (_FUSE, 0, 0), proposal, np.flatnonzero(labels != proposal))
 
-    def _run(self, labels: Array, move: tuple[int, int, int], proposal: Array) -> Outcome:
-        arguments = (self.model.field, labels, self._room, self._net, move, proposal)
-        self._room.result.fill(0)
-        finished = self.crew.run(_move, *arguments, work=250 * len(labels) * self.model.degree, tasks=1)
-        changed, exact, size = self._room.result.tolist()
-        return Outcome(changed, bool(exact) and finished, 1e4 + 2 * len(labels) + 30 * size)
+    def cycle(self, labels: Array, among: Array, order: Array) -> Outcome:
+        """Expand each label of `order`. Several go at once, from the same labelling, and the results are fused."""
+
+        def expanded(alpha: int) -> tuple[Array, Outcome]:
+            trial = labels.copy()
+            return trial, self.expand(trial, alpha, part)
+
+        changed, work, together = 0, 0.0, _TOGETHER if len(among) > 1000 and len(order) > 2 else 1
+        for part in np.array_split(among, len(among) // _MOST + 1):
+            long = self._work(part) > LONG_WORK  # Only the main thread sees Ctrl-C, so it waits on these alone.
+            for first in range(0, len(order), together):
+                if self.crew.overdue():
+                    return Outcome(changed, False, work)
+                start = labels.copy()
+                trials = (Crew(1) if long else self.crew).map(expanded, order[first : first + together])
+                for trial, outcome in trials:
+                    work += outcome.work + len(labels) / 4
+                    if outcome.changed:
+                        np.copyto(trial, labels, where=trial == start)
+                        outcome = self.fuse(labels, trial)
+                        changed, work = changed + outcome.changed, work + outcome.work
+        return Outcome(changed, False, work)
+
+    def _work(self, among: Array) -> float:
+        return 100 * len(among) * self.model.degree
+
+    def _borrow(self, among: Array) -> tuple[_Room, Network]:
+        model = self.model
+        costs = np.array([] if model.label_costs is None else model.label_costs, float)
+        count = len(among) + len(costs)
+        edges = count_arcs(model, among) // 2 + 1 + len(among) * bool(len(costs))
+        with suppress(IndexError):
+            room, net = self._idle.pop()
+            if len(net.excess) >= count and len(net.ends) >= edges:
+                return room, net
+        count, edges = min(2 * count, len(self.live) + len(costs)), 2 * edges
+        listing = np.empty(count, np.int32), np.empty((count, 2), np.int16), np.full(len(model.blank), -1, np.int32)
+        usage = np.zeros((len(costs), 3), np.int64)
+        return _Room(*listing, self._pulls, costs, usage, np.zeros(3, np.int64)), network(count, edges)
+
+    def _run(self, labels: Array, move: tuple[int, int, int], proposal: Array, among: Array) -> Outcome:
+        room, net = self._borrow(among)
+        room.result.fill(0)
+        arguments = (self.model.field, labels, room, net, move, proposal, among)
+        finished = self.crew.run(_move, *arguments, work=self._work(among), tasks=1)
+        changed, exact, size = room.result.tolist()
+        self._idle.append((room, net))
+        return Outcome(changed, bool(exact) and finished, 3e4 + 2 * len(among) + 30 * size)

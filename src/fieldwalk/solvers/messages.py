@@ -16,7 +16,7 @@ import numpy as np
 from fieldwalk.compute.crew import Crew, await_tasks, first_task, next_task
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH, Lanes, absolute, floats, ints, lane_sum, maximum, minimum, where
-from fieldwalk.compute.memory import Array, Buffer, aligned_zeros, buffer, gather, load_ints, read_rows, scatter
+from fieldwalk.compute.memory import Array, Buffer, aligned_zeros, buffer, gather, load_ints, prefetch, read_rows, scatter
 from fieldwalk.models.costs import STASHED, LinearCost, fold, min_message, stash
 from fieldwalk.models.field import Field
 from fieldwalk.models.graph import Graph
@@ -24,7 +24,7 @@ from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.models.subfield import subfield
-from fieldwalk.solvers.weave import Weave, deliver, far_sites, fetch, link_of, message_at, weave_graph, weave_grid
+from fieldwalk.solvers.weave import Weave, deliver, far_sites, fetch, foresee, link_of, message_at, weave_graph, weave_grid
 
 _CEILING = 4096  # Messages stop at this many ordinary costs, so that penalties cannot swamp float32.
 
@@ -108,6 +108,8 @@ def _visit(field: Field, weave: Weave, call: _Call, pack: int, ahead: bool, deci
         present = where(link_of(store, field, number, number - first).weight == 0.0, 0.0, 1.0)
         before, after = (before, after + present) if weave.forward[number] else (before + present, after)
     sums, least = buffer(call.unary, pack * size * WIDTH), floats(inf)
+    onward = (1 + 12 // size) * (1 if ahead else -1)  # Memory is the limit, so a later pack is prefetched.
+    coming = sums + onward * size
     for i in range(0, max(stop - first, 1), 4):
         a = message_at(store, first + i, rooms + i * (size + 3)) if first + i < stop else zeros
         b = message_at(store, first + i + 1, rooms + (i + 1) * (size + 3)) if first + i + 1 < stop else zeros
@@ -115,6 +117,7 @@ def _visit(field: Field, weave: Weave, call: _Call, pack: int, ahead: bool, deci
         d = message_at(store, first + i + 3, rooms + (i + 3) * (size + 3)) if first + i + 3 < stop else zeros
         least = floats(inf)
         for k in range(size):
+            prefetch(coming + k)
             belief[k] = value = (sums[k] + (a[k] + b[k])) + (c[k] + d[k])
             least = minimum(value, least)
         sums = belief
@@ -127,7 +130,9 @@ def _visit(field: Field, weave: Weave, call: _Call, pack: int, ahead: bool, deci
         if weave.forward[number] == ahead:
             room = rooms + (number - first) * (size + 3)
             message, lowest = message_at(store, number, room), floats(inf)
+            coming = foresee(store, number + onward * (stop - first), room)
             for k in range(size):
+                prefetch(coming + k)
                 costs[k] = value = (belief[k] - least) * share - message[k]
                 lowest = minimum(value, lowest)
             min_message(field.cost, link_of(store, field, number, number - first), costs, lowest, message, spare)

@@ -17,6 +17,7 @@ from fieldwalk.compute.memory import (
     buffer,
     gather,
     load_ints,
+    prefetch_rows,
     read_rows,
     whole_quads,
     write_rows,
@@ -78,6 +79,14 @@ def message_at(store: Any, number: int, room: Buffer) -> Buffer:
 
 
 @generic
+def foresee(store: Any, number: int, room: Buffer) -> Buffer:
+    """Prefetch a link's message, or return where the caller should. The link need not exist."""
+    number = max(min(number, len(store.numbers) - 1), 0)
+    prefetch_rows(store.rows, load_ints(store.numbers, number * WIDTH), store.rows.shape[1])
+    return room
+
+
+@generic
 def deliver(store: Any, number: int, room: Buffer) -> None:
     """Keep what was written to `message_at`."""
     write_rows(store.rows, load_ints(store.numbers, number * WIDTH), room)
@@ -103,6 +112,11 @@ def _in_place(store: Strips, number: int, room: Buffer) -> None:
 @message_at.register(Strips)
 def _strip_message(store: Strips, number: int, room: Buffer) -> Buffer:
     return buffer(store.blocks, store.addresses[number])
+
+
+@foresee.register(Strips)
+def _strip_foresee(store: Strips, number: int, room: Buffer) -> Buffer:
+    return buffer(store.blocks, store.addresses[max(min(number, len(store.addresses) - 1), 0)])
 
 
 @link_of.register(Strips)

@@ -58,11 +58,14 @@ def _add_row(cost: Cost, link: Link, other: Lanes, costs: Buffer, shift: Lanes, 
 
 @min_message.register(LinearCost)
 def _distance_transform(cost: Cost, link: Link, costs: Buffer, least: Lanes, out: Buffer, spare: Buffer) -> None:
-    ceiling, reach = link.weight * cost.cap, floats(inf)
+    """Both directions run in one loop, since each alone would wait on its own last result."""
+    rising = falling = ceiling = link.weight * cost.cap
     for b in range(cost.size):
-        out[b] = reach = minimum(minimum(costs[b] - least, ceiling), reach + link.weight)
-    for b in range(cost.size - 2, -1, -1):
-        out[b] = reach = minimum(out[b], reach + link.weight)
+        mirror = cost.size - 1 - b
+        out[b] = rising = minimum(costs[b] - least, rising + link.weight)
+        spare[mirror] = falling = minimum(costs[mirror] - least, falling + link.weight)
+    for b in range(cost.size):
+        out[b] = minimum(minimum(out[b], spare[b]), ceiling)
 
 
 @min_message.register(QuadraticCost)

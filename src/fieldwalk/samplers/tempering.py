@@ -1,0 +1,109 @@
+"""Parallel tempering over any kernel, and with crossover the population sampler of Kim, Park and Lee (2009).
+
+Hotter replicas of a chain run beside it, and neighbours on the ladder exchange their labellings. A crossover
+exchanges each connected piece on which they differ separately, so it is still accepted on large models.
+"""
+
+from dataclasses import dataclass
+from math import exp
+
+import numpy as np
+
+from fieldwalk.compute.crew import Crew
+from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import draw_key, scalar_uniform
+from fieldwalk.models.costs import FORBIDDEN
+from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour, unary_cost
+from fieldwalk.models.model import Model
+from fieldwalk.samplers.contract import Kernel, State
+
+_MOST_REPLICAS = 24
+_BETWEEN = 1e5  # The least work between exchanges, which are made in Python.
+_PILOT = 2e7  # The work spent on each rung of a ladder
+
+
+@kernel
+def crossover(field: Field, cold: Array, hot: Array, gap: float, key: np.uint64, piece: Array, seen: Array) -> float:
+    """Offer to exchange each piece, where `gap` is the difference in 1 / T. Return the change in `cold`'s energy."""
+    total = 0.0
+    for start in range(len(cold)):
+        if cold[start] == hot[start] or seen[start]:
+            continue
+        piece[0], seen[start], size, done, change = start, True, 1, 0, 0.0
+        while done < size:
+            site, done = piece[done], done + 1
+            change += unary_cost(field, site, hot[site]) - unary_cost(field, site, cold[site])
+            first, stop = arcs(field.edges, site)
+            for arc in range(first, stop):
+                other, (weight, table) = neighbour(field.edges, site, arc), arc_term(field.edges, site, arc)
+                differs = cold[other] != hot[other]
+                if cold[other] >= 0 and (other > site or not differs):
+                    before = edge_cost(field.cost, weight, table, cold[site], cold[other], FORBIDDEN)
+                    change += edge_cost(field.cost, weight, table, hot[site], hot[other], FORBIDDEN) - before
+                if differs and not seen[other]:
+                    piece[size], seen[other], size = other, True, size + 1
+        if scalar_uniform(key, start) * (1 + np.exp(gap * change)) < 1:
+            total += change
+            for i in range(size):
+                cold[piece[i]], hot[piece[i]] = hot[piece[i]], cold[piece[i]]
+    return total
+
+
+def pilot_ladder(sampler: Kernel, start: Array, temperature: float, key: np.uint64, crew: Crew) -> Array:
+    """Ratios of temperature at which about a third of exchanges succeed, up to where the energy hardly matters."""
+    state, ratios = State(start.copy(), key), [1.0]
+    sweeps = int(np.clip(_PILOT / sampler.effort, 16, 512))
+    while len(ratios) < _MOST_REPLICAS and not crew.overdue():
+        energies = sampler.advance(state, np.full(sweeps, temperature * ratios[-1]), Crew(crew.threads))
+        spread = np.minimum(energies[sweeps // 4 :], FORBIDDEN).std() / (temperature * ratios[-1])
+        # A frozen chain has no spread either, so the ladder ends only where labels keep changing.
+        before = state.labels.copy()
+        sampler.advance(state, np.full(8, temperature * ratios[-1]), Crew(crew.threads))
+        if len(ratios) > 1 and np.count_nonzero(before != state.labels) > 0.33 * np.count_nonzero(before >= 0):
+            break
+        ratios.append(ratios[-1] * (1 + min(1.3 / max(spread, 1e-9), 0.6)))
+    return np.array(ratios)
+
+
+@dataclass
+class _Replicas:
+    states: list[State]
+    energies: Array
+    random: np.random.Generator
+
+
+class Tempering:
+    """The `Kernel` that runs `base` at each of `ratios` times the temperature. The first ratio is 1."""
+
+    def __init__(self, model: Model, base: Kernel, ratios: Array, crossing: bool) -> None:
+        self.model, self.base, self.ratios, self.crossing = model, base, ratios, crossing
+        self.effort = (base.effort + 10 * len(model.blank) * crossing) * len(ratios)
+        self._interval = int(np.clip(_BETWEEN / base.effort, 1, 32))
+
+    def advance(self, state: State, temperatures: Array, crew: Crew) -> Array:
+        if state.memory is None:
+            random = np.random.default_rng(state.key)
+            hotter = [State(state.labels.copy(), draw_key(random)) for _ in self.ratios[1:]]
+            state.memory = _Replicas([state, *hotter], np.zeros(len(self.ratios)), random)
+        replicas, parts = state.memory, [np.zeros(0)]
+        starts = range(-state.sweeps % self._interval or self._interval, len(temperatures), self._interval)
+        for part in np.split(temperatures, starts):
+            if state.sweeps and state.sweeps % self._interval == 0 and part[0] > 0:
+                self._exchange(replicas, 1 / (part[0] * self.ratios), state.sweeps // self._interval % 2)
+            energies = [self.base.advance(one, part * ratio, crew) for one, ratio in zip(replicas.states, self.ratios)]
+            parts.append(energies[0])
+            if any(len(made) < len(part) for made in energies):
+                break
+            replicas.energies[:] = [made[-1] for made in energies]
+        return np.concatenate(parts)
+
+    def _exchange(self, replicas: _Replicas, betas: Array, parity: int) -> None:
+        """Alternate pairs take turns, which carries labellings steadily up and down the ladder."""
+        for i in range(parity, len(betas) - 1, 2):
+            cold, hot, gap = replicas.states[i].labels, replicas.states[i + 1].labels, betas[i] - betas[i + 1]
+            if replicas.random.random() < exp(min(gap * (replicas.energies[i] - replicas.energies[i + 1]), 0)):
+                cold[:], hot[:] = hot.copy(), cold.copy()
+            if self.crossing:
+                room = np.empty(len(cold), np.int32), np.zeros(len(cold), bool)
+                crossover(self.model.field, cold, hot, gap, draw_key(replicas.random), *room)
