@@ -13,3 +13,5 @@ from .models.pairwise import Quadratic as Quadratic
 from .models.graph import Graph as Graph
 from .solvers.maxflow import Cut as Cut
 from .solvers.maxflow import min_cut as min_cut
+from .tasks.stereo import Stereo as Stereo
+from .tasks.stereo import stereo as stereo

@@ -1,0 +1,1 @@
+"""Everyday jobs: images in, a model built, results out."""

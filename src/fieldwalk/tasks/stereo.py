@@ -1,0 +1,167 @@
+"""Disparity from a rectified pair of photographs."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.inference.annealing import anneal
+from fieldwalk.inference.descent import pass_messages
+from fieldwalk.inference.run import Run
+from fieldwalk.inference.search import Search, Solution
+from fieldwalk.inference.starts import winner_takes_all
+from fieldwalk.models.checks import check_memory, whole_number
+from fieldwalk.models.contrast import Contrast
+from fieldwalk.models.grid import Grid
+from fieldwalk.models.pairwise import Linear
+from fieldwalk.samplers.scanline import MOVES, Scanline
+from fieldwalk.solvers.messages import Messages
+from fieldwalk.tasks.confidence import local_marginals
+from fieldwalk.tasks.disparity import average_surfaces, fill_from_behind, fit_fractions, vote
+from fieldwalk.tasks.images import as_bands, check_finite
+from fieldwalk.tasks.matching import consistent, disparity_range, level_exposure, matching_costs, view
+
+_SMOOTHNESS = Linear(6, cap=4)
+_LEAST_WEIGHT = 0.2  # Of an edge across a sharp change of colour
+_PULL = 2  # What an occluded pixel pays for each step from the disparity filled in for it, up to the smoothness cap
+_PASSES = 7
+_COOLING = np.array([1.5, 1.0, 0.0, 0.0])
+_TEMPERATURE = 4.5  # Of the posterior
+_GUESSWORK = 0.15  # How often the background filled in for an occluded pixel is wrong, which the field cannot know
+
+
+@dataclass(frozen=True)
+class Stereo:
+    """What `stereo` returns.
+
+    Attributes
+    ----------
+    disparity : ndarray of float32
+        For each pixel of the left image, how far to the left it lies in the right image.
+    occluded : ndarray of bool
+        Where the two views disagree, so the disparity was filled in from the background.
+    disparities : (int, int)
+        The least and greatest disparity that was tried.
+    model : Grid
+        The field that was minimised last. Its label k is the disparity `disparities[0] + k`.
+    solution : Solution
+        That minimisation.
+    """
+
+    disparity: Array
+    occluded: Array
+    disparities: tuple[int, int]
+    model: Grid
+    solution: Solution
+    _sampling: tuple[Any, int | None] = field(repr=False)
+
+    @cached_property
+    def confidence(self) -> Array:
+        """The probability that each disparity is within 1 px, from posterior samples drawn on first use."""
+        from scipy.ndimage import uniform_filter
+
+        marginals = local_marginals(self.model, self.solution.labels, _TEMPERATURE, 12, *self._sampling)
+        # Each label stands for the half pixel on either side of it.
+        position, count = self.disparity - self.disparities[0], self.model.n_labels
+        near = np.rint(position).astype(int)[..., None] + [-1, 0, 1]
+        share = np.clip(1.5 - abs(near - position[..., None]), 0, 1) * ((near >= 0) & (near < count))
+        mass = (np.take_along_axis(marginals, near.clip(0, count - 1), axis=-1) * share).sum(axis=-1)
+        # A short chain is noisy, and errors come in patches, so both parts are averaged over a small window.
+        mass = uniform_filter(mass, 5) * (1 - _GUESSWORK * uniform_filter(self.occluded.astype(np.float32), 9))
+        return mass.clip(0, 1).astype(np.float32)
+
+    def __repr__(self) -> str:
+        return f"<Stereo of shape {self.disparity.shape}, disparities {self.disparities[0]} to {self.disparities[1]}>"
+
+
+def stereo(
+    left: ArrayLike,
+    right: ArrayLike,
+    disparities: int | tuple[int, int] | None = None,
+    *,
+    channel_axis: int | None = None,
+    seed: Any = 0,
+    threads: int | None = None,
+    time_limit: float | None = None,
+    progress: bool = False,
+) -> Stereo:
+    """The disparity of each pixel of `left`, to a fraction of a pixel, and how sure it is.
+
+    Each view is labelled under census, gradient and colour costs with contrast-aware smoothness. Pixels on which
+    the views disagree are drawn towards the background, and the left view is labelled again.
+
+    Parameters
+    ----------
+    left, right : array_like
+        Rectified images of one size, grey or colour. Their exposures may differ. Alpha is ignored.
+    disparities : int or (int, int), optional
+        How many to try, from 0; or the least and the greatest. By default the range is found from the pair.
+    channel_axis : int, optional
+        Where the channels are, if not last.
+    seed, threads, time_limit, progress
+        As in `minimize`.
+    """
+    images = [as_bands(image, name, 2, channel_axis) for image, name in ((left, "left"), (right, "right"))]
+    if images[0].shape[:2] != images[1].shape[:2]:
+        raise ValueError(f"left and right must be the same size, not {images[0].shape[:2]} and {images[1].shape[:2]}")
+    images = [image[..., : 1 if image.shape[-1] < 3 else 3] for image in images]
+    for image, name in zip(images, ("left", "right")):
+        check_finite(image, name)
+    if images[0].shape != images[1].shape:
+        images = [image.mean(axis=-1, keepdims=True) for image in images]
+    height, width = images[0].shape[:2]
+    span = None if disparities is None else _check_range(disparities, width)
+    with Run("matching", time_limit, seed, threads, progress) as run:
+        colours, others = level_exposure(*images)
+        low, high = span or disparity_range(colours, others, run.crew)
+        count = high - low + 1
+        check_memory(22 * height * width * count, f"stereo on {width} × {height} pixels with {count} disparities")
+        own, other, weights = view(colours), view(others), _weights(colours)
+        costs = matching_costs(other.mirrored(), own.mirrored(), low, count, run.crew)
+        back = _label(costs, _weights(others[..., ::-1]), run).solution("converged").labels[:, ::-1]
+        costs = matching_costs(own, other, low, count, run.crew)
+        labels = _label(costs, weights, run).solution("converged").labels
+        known = consistent(labels + low, back + low)
+        guess = fill_from_behind(labels, known)
+        vote(guess.copy(), known, colours, np.empty(count), guess)
+        steps = np.minimum(abs(np.arange(count) - np.arange(count)[:, None]), _SMOOTHNESS.cap)
+        costs[~known] = (_PULL * steps).astype(np.uint8)[guess[~known]]
+        search = _label(costs, weights, run, guess)
+        solution = search.solution(anneal(search, Scanline(search.model, MOVES["scanline"]), _COOLING))
+        fitted, disparity = np.empty((2, height, width), np.float32)
+        fit_fractions(costs, solution.labels, known, fitted)
+        average_surfaces(fitted, disparity)
+        assert isinstance(search.model, Grid)
+        sampling = (run.random.integers(2**63), threads)
+        return Stereo(disparity + np.float32(low), ~known, (low, high), search.model, solution, sampling)
+
+
+def _check_range(disparities: Any, width: int) -> tuple[int, int]:
+    if np.ndim(disparities) == 0:
+        return 0, min(whole_number(disparities, "disparities", 1), width) - 1
+    if np.shape(disparities) != (2,) or not -np.inf < disparities[0] <= disparities[1] < np.inf:
+        raise ValueError(f"disparities must be a count, or the least and the greatest, not {disparities!r}")
+    low, high = max(int(np.floor(disparities[0])), 1 - width), min(int(np.ceil(disparities[1])), width - 1)
+    if low > high:
+        raise ValueError(f"disparities {disparities!r} are wider than the images, which have {width} columns")
+    return low, high
+
+
+def _weights(colours: Array) -> list[Array]:
+    falling = Contrast(colours, 0).weights(np.ones(colours.shape[1:], bool), [(1, 0), (0, 1)], np.float32)
+    return [_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * np.square(np.square(weights)) for weights in falling]
+
+
+def _label(costs: Array, weights: list[Array], run: Run, start: Array | None = None) -> Search:
+    """A few passes of messages. The energy could go lower, but the disparities would be no better."""
+    search = Search(Grid(costs, _SMOOTHNESS, weights=weights), run, None)
+    if start is not None:
+        search.offer(search.model.pack(start))
+    if not run.overdue():
+        pass_messages(search, Messages(search.model, run.crew), _PASSES)
+    if search.energy == np.inf:
+        search.offer(winner_takes_all(search.model))
+    return search
