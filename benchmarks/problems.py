@@ -1,20 +1,16 @@
 """The grid models that the benchmarks minimise. All costs are integers, as GCO needs."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
+from common import DATA
 from scipy.cluster.vq import kmeans2
 from skimage import color, data, transform
 
 import fieldwalk as fw
-
-DATA = Path(os.environ.get("FIELDWALK_DATA", Path(__file__).parents[2] / "shared" / "data"))
-"""The folder that holds `middlebury` and `opengm`."""
 
 
 @dataclass
@@ -107,7 +103,9 @@ def denoising(picture, side, labels, noise, pairwise):
 
 
 def motorcycle(step, pairwise):
-    left, right = (np.rint(transform.downscale_local_mean(view, (step, step, 1))) for view in data.stereo_motorcycle()[:2])
+    left, right = (
+        np.rint(transform.downscale_local_mean(view, (step, step, 1))) for view in data.stereo_motorcycle()[:2]
+    )
     weights = [np.where(step < 192, 2, 1).astype(np.int32) for step in squared_steps(left)]
     return Problem(birchfield_tomasi(left, right, 64 // step, 1, 60), pairwise, weights)
 

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 import fieldwalk as fw
 
@@ -119,3 +120,47 @@ def line_kernel(plain, method, shifts=None, as_printed=False):
         step = np.array([[chance(site, old, new, False).mean() for new in states] for old in states])
         matrix = matrix @ (step * (rest[:, None] == rest).all(-1))
     return matrix
+
+
+KINDS = ["grid", "graph", "edge tables", "pairs", "higher order"]
+
+
+def random_model(kind, rng, size=3, hard=0.0, penalty=np.inf, signed=True, scale=1.0, offset=0.0):
+    """A small model and its `Plain` twin. A share `hard` of its costs are `penalty`."""
+
+    def costs(*shape):
+        return np.where(rng.random(shape) < hard, penalty, rng.uniform(0, 2, shape) * scale)
+
+    def unary_costs(*shape):
+        values = costs(*shape)
+        values[..., 0] = np.where(values[..., 0] == np.inf, 0, values[..., 0])
+        return values + offset
+
+    low = -1 if signed and not (hard and penalty == np.inf) else 0
+    named = [fw.Potts(scale), fw.Linear(0.6 * scale, 2), fw.Quadratic(0.4 * scale, 3)]
+    pairwise = costs(size, size) if hard or rng.random() < 0.4 else named[rng.integers(3)]
+    if kind == "grid":
+        shape = [(3, 3), (2, 2, 2), (2, 4), (7,)][rng.integers(4)]
+        unary, weights = unary_costs(*shape, size), random_weights(rng, shape, low, 1.2)
+        return fw.Grid(unary, pairwise, weights=weights), plain_grid(unary, pairwise, weights)
+    if kind in ("graph", "edge tables"):
+        unary, weights = unary_costs(7, size), rng.uniform(low, 1.2, 12)
+        edges = np.array([rng.choice(7, 2, replace=False) for _ in weights])
+        pairwise = costs(12, size, size) if kind == "edge tables" else pairwise
+        tables = np.broadcast_to(table_of(pairwise, size), (12, size, size)) * weights[:, None, None]
+        factors = [((site,), row) for site, row in enumerate(unary)] + list(zip(map(tuple, edges), tables))
+        return fw.Graph(unary, edges, pairwise, weights=weights), Plain([size] * 7, factors)
+    sizes = [size, *rng.integers(1, size + 2, 6).tolist()]
+    scopes = [
+        tuple(rng.choice(7, order, replace=False)) for order in ([2] * 10 if kind == "pairs" else [2, 2, 3, 3, 3, 4])
+    ]
+    factors = [((site,), unary_costs(count)) for site, count in enumerate(sizes)]
+    factors += [(scope, costs(*(sizes[site] for site in scope))) for scope in scopes]
+    return fw.FactorGraph(sizes, factors), Plain(sizes, factors)
+
+
+def random_grid(rng, shape=(40, 70), size=5, pairwise=None, **options):
+    """A grid that is large enough to use strips, bands and threads, with blobs of each label under noise."""
+    truth = ndimage.gaussian_filter(rng.normal(size=(size, *shape)), [0] + [3] * len(shape)).argmax(0)
+    unary = rng.uniform(0, 3, (*shape, size)) + (truth[..., None] != np.arange(size))
+    return fw.Grid(unary, fw.Potts(1.0) if pairwise is None else pairwise, **options)

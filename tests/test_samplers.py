@@ -65,7 +65,22 @@ def follows(counts, matrix):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "name",
-    ["one site", "line", "column", "volume", "table", "potts", "linear", "capped linear", "quadratic", "flat", "forbidden", "signed weights", "masked", "penalties"],
+    [
+        "one site",
+        "line",
+        "column",
+        "volume",
+        "table",
+        "potts",
+        "linear",
+        "capped linear",
+        "quadratic",
+        "flat",
+        "forbidden",
+        "signed weights",
+        "masked",
+        "penalties",
+    ],
 )
 def test_marginals_and_mean_energy_match_enumeration(name, method):
     unary, pairwise, weights, mask = case(name)

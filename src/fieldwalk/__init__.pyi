@@ -15,3 +15,9 @@ from .solvers.maxflow import Cut as Cut
 from .solvers.maxflow import min_cut as min_cut
 from .tasks.stereo import Stereo as Stereo
 from .tasks.stereo import stereo as stereo
+from .io.models import load as load
+from .models.factor_graph import FactorGraph as FactorGraph
+from .samplers.jumps import Proposal as Proposal
+from .samplers.jumps import delayed as delayed
+from .samplers.jumps import metropolised_gibbs as metropolised_gibbs
+from .samplers.jumps import walk as walk

@@ -12,14 +12,14 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.search import Search
 from fieldwalk.models.checks import real_array
-from fieldwalk.models.costs import pair_cost
+from fieldwalk.models.costs import least_term, pair_cost
 from fieldwalk.models.field import Field, arc_term, arcs, neighbour
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import without_penalties
 from fieldwalk.samplers.contract import Kernel, State
 
 _SWEEPS = 2000  # The paper's limit, which holds unless the caller sets one.
-_SURVEYED = 20_000  # About how many sites the first temperature is estimated from.
+_SURVEYED = 8192  # About how many sites the first temperature is estimated from.
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,8 @@ def _local_terms(field: Field, labels: Array, stride: int, terms: Array) -> tupl
             other = labels[neighbour(field.edges, site, arc)]
             if other >= 0:
                 weight, table = arc_term(field.edges, site, arc)
-                terms[count] = value = weight * pair_cost(field.cost, table, labels[site], other)
-                for k in range(field.cost.size**2 if weight < 0 else 0):
-                    lower = weight * pair_cost(field.cost, table, k // field.cost.size, k % field.cost.size)
-                    terms[count] = max(terms[count], value - lower)
+                value = weight * pair_cost(field.cost, table, labels[site], other)
+                terms[count] = value - least_term(field.cost, weight, table)
                 count += terms[count] > 0
     return count, sites
 
@@ -90,9 +88,9 @@ def local_energy(model: Model, labels: Array) -> float:
     stride = max(np.count_nonzero(labels >= 0) // _SURVEYED, 1)
     while np.gcd(stride, np.prod(model.shape[1:], dtype=int) + 1) > 1:  # Do not keep to a few columns.
         stride += 1
-    terms = np.empty(min(len(labels), 2 * _SURVEYED) * 32)
+    terms = np.empty(int((len(labels) // stride + 2) * (model.degree + 1)), np.float32)
     count, sites = _local_terms(model.field, labels, int(stride), terms)
-    return float(without_penalties(terms[:count]).sum() / max(sites, 1))
+    return float(without_penalties(terms[:count]).sum(dtype=float) / max(sites, 1))
 
 
 def anneal(search: Search, sampler: Kernel, schedule: Geometric | Array) -> str:

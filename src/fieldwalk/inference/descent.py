@@ -5,8 +5,9 @@ from itertools import combinations
 import numpy as np
 
 from fieldwalk.inference.search import Search
-from fieldwalk.models.scale import ordinary_cost
+from fieldwalk.inference.starts import winner_takes_all
 from fieldwalk.solvers.cuts import Cuts
+from fieldwalk.solvers.exact import Exact
 from fieldwalk.solvers.flips import Flips
 from fieldwalk.solvers.messages import Messages
 
@@ -87,10 +88,20 @@ def swap(search: Search) -> str:
 
 def flip(search: Search, pairs: bool) -> str:
     """Change single sites, or neighbouring `pairs` too, until none helps."""
-    flips = Flips(search.model, search.labels.copy(), pairs, ordinary_cost(search.model), search.crew)
+    flips = Flips(search.model, search.labels.copy(), pairs, search.crew)
     while not (stopped := search.limit()):
         more = flips.sweep()
         search.adopt(flips.labels.copy())
         if not more:
             return "converged"
     return stopped
+
+
+def eliminate(search: Search, exact: Exact) -> str:
+    """The optimum, unless time runs out."""
+    if not exact.solve(0.0):
+        search.offer(winner_takes_all(search.model))
+        return "time_limit"
+    search.adopt(exact.draws(1, np.uint64(0))[0])
+    search.proved = True
+    return "optimal"

@@ -55,3 +55,9 @@ def ess(draws: Array) -> float:
     count = int(np.argmax(np.append(pairs[:-1], 0) <= 0))
     time = -1 + 2 * np.minimum.accumulate(pairs[:count]).sum() + max(correlation[2 * count], 0)
     return float(scores.size / max(time, 1 / np.log10(scores.size)))
+
+
+def without_rounding(energies: Array) -> Array:
+    """Ranks would magnify the last digits, which depend on the order in which equal energies were summed."""
+    fraction, exponent = np.frexp(energies)
+    return np.ldexp(np.round(fraction * 2**44) / 2**44, exponent)

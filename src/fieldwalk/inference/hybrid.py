@@ -26,7 +26,8 @@ from fieldwalk.solvers.messages import Messages
 
 _DOUBTED = 0.04  # The share of sites with the narrowest margins that are in doubt, besides those against their beliefs
 _WORTH = 5e-4  # A step that gains less than this share of the excess energy is not worth repeating.
-_OPEN = 5e-3  # A gap wider than this share leaves room for a quite different labelling.
+OPEN = 5e-3
+"""A gap wider than this share leaves room for a quite different labelling."""
 _MENDING = 40  # The work of one site in one expansion
 _MOST_PASSES = 512
 _SPARE_WORK = 5e7  # What any model may spend on an open gap
@@ -44,7 +45,8 @@ class Hybrid:
         self.messages: Messages | None = None
         self.mended = False
 
-    def solve(self) -> str:
+    def solve(self, use_time: bool = True) -> str:
+        """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
         search = self.search
         if self.model.n_labels <= 2 or search.limit():
             if search.energy == inf:
@@ -56,7 +58,7 @@ class Hybrid:
         if search.energy == inf:
             search.offer(winner_takes_all(self.model))
         self._finish()
-        self._explore()
+        self._explore(timed=use_time and search.run.time_limit < inf)
         return search.limit() or ("gap" if search.gap <= CLOSED * search.excess else "converged")
 
     def _gain(self, step: Callable[[], None]) -> float:
@@ -64,7 +66,11 @@ class Hybrid:
         before = self.search.energy
         if not self.search.limit():
             step()
-        return (before - self.search.energy) / self.search.excess if before > self.search.energy > self.model.floor else 0.0
+        return (
+            (before - self.search.energy) / self.search.excess
+            if before > self.search.energy > self.model.floor
+            else 0.0
+        )
 
     def _follow_messages(self) -> None:
         """Pass twice as many messages each time, while the energy or the bound moves enough."""
@@ -95,7 +101,9 @@ class Hybrid:
         self.doubted = with_neighbours(self.model, margins <= max(np.quantile(some, _DOUBTED, method="lower"), 0))
         # While messages are the cheaper way to lower the energy, mending can wait.
         cost = _MENDING * len(self.doubted) * self.model.n_labels
-        self.mended = cost < self.messages.passes * self.messages.effort or self.messages.passes > 60 or not self._cold()
+        self.mended = (
+            cost < self.messages.passes * self.messages.effort or self.messages.passes > 60 or not self._cold()
+        )
         if self.mended:
             self.work += self.cuts.fuse(labels, best).work
             self._cycle(labels, self.doubted)
@@ -109,7 +117,9 @@ class Hybrid:
     def _keep(self, labels: Array, sweeps: int = 1) -> None:
         """Fuse `labels` with the best labelling, starting from whichever is better."""
         search = self.search
-        labels, other = (labels, search.labels) if search.measure(labels) < search.energy else (search.labels.copy(), labels)
+        labels, other = (
+            (labels, search.labels) if search.measure(labels) < search.energy else (search.labels.copy(), labels)
+        )
         self.work += self.cuts.fuse(labels, other).work + 4 * len(labels)
         search.adopt(labels, sweeps)
 
@@ -142,7 +152,7 @@ class Hybrid:
     def _propose(self) -> None:
         """Heat the sites in doubt, cool them again, and fuse. Proposals vary in heat, and grow longer."""
         search, labels, sites = self.search, self.search.labels.copy(), self.doubted
-        if search.gap > _OPEN * search.excess or self.proposals % 4 == 3:
+        if search.gap > OPEN * search.excess or self.proposals % 4 == 3:
             sites = self.cuts.live
         first = self.random.integers(max(len(sites) - _MOST_SAMPLED, 0) + 1)
         sites = sites[first : first + _MOST_SAMPLED]
@@ -168,14 +178,14 @@ class Hybrid:
         self._keep(labels)
         self._settle(before)
 
-    def _explore(self) -> None:
+    def _explore(self, timed: bool) -> None:
         """Try the steps that may help, favouring those that have, while there is time or a reason to."""
-        search, timed = self.search, self.search.run.time_limit < inf
+        search = self.search
         if self.model.label_costs is not None:
             self._gain(self._restart)
         steps = [self._propose] * self.sampling + [self._restart] + [self._listen] * bool(self.messages)
         spent, gained = np.array([0.0, self.work / 2, self.work / 2][-len(steps) :]), np.zeros(len(steps))
-        budget = self.work + (max(self.work / 4, _SPARE_WORK) if search.gap > _OPEN * search.excess else 0)
+        budget = self.work + (max(self.work / 4, _SPARE_WORK) if search.gap > OPEN * search.excess else 0)
         budget, most = budget + (self.sampling and self._cold() and search.gap > _WORTH * search.excess), 4 * budget
         while not search.limit() and (search.gap > CLOSED * search.excess or search.energy >= FORBIDDEN):
             if not timed and self.work >= (budget if search.energy < FORBIDDEN else most + 20 * _SPARE_WORK):

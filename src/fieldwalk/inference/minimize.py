@@ -1,17 +1,22 @@
 """`minimize`: its arguments, and the choice of method."""
 
 from functools import partial
+from math import inf
 from typing import Any
 
 from fieldwalk.inference import descent
 from fieldwalk.inference.annealing import Temperatures, anneal, check_schedule
-from fieldwalk.inference.hybrid import Hybrid
-from fieldwalk.inference.methods import SOLVERS, check_method, make_sampler
+from fieldwalk.inference.blockwise import anneal_repeatedly
+from fieldwalk.inference.hybrid import OPEN, Hybrid
+from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
 from fieldwalk.inference.run import Run
 from fieldwalk.inference.search import Search, Solution
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.checks import whole_number
 from fieldwalk.models.model import Model
+
+_EXACT_WORK = 2e9  # What elimination may take to close a wide gap
+_TINY, _TINY_WORK = 200, 1e7  # With so few sites and so little work, elimination is the quickest way.
 
 _DESCENTS: dict[str, Any] = {
     **{name: partial(descent.propagate, method=name) for name in ("trws", "bp", "trbp")},
@@ -74,15 +79,34 @@ def minimize(
 
 def _search(search: Search, method: str, init: Init, temperatures: Any) -> str:
     model, run = search.model, search.run
-    if method != "auto" or init is not None:
-        default = "wta" if method in ("trws", "bp", "trbp") else "wts"
+    exact = exact_or_refuse(model, run.crew) if method == "exact" else None
+    if method != "auto" or init is not None or not model.is_pairwise:
+        default = "wta" if method in ("trws", "bp", "trbp", "exact") else "wts"
         search.offer(starting_labels(model, default if init is None else init, run))
     if not model.live.any():
         search.offer(model.blank)
         search.proved = True
         return "optimal"
+    if exact:
+        return descent.eliminate(search, exact)
     if method == "auto":
-        return Hybrid(search, warm=init is not None and not isinstance(init, str)).solve()
+        return _automatic(search, warm=init is not None and not isinstance(init, str))
     if method in _DESCENTS:
         return _DESCENTS[method](search)
     return anneal(search, make_sampler(model, method), temperatures)
+
+
+def _automatic(search: Search, warm: bool) -> str:
+    """The hybrid, since it is quickest, unless the model is tiny. If it is small and a gap is left, elimination."""
+    model, small = search.model, is_small(search.model) and search.model.label_costs is None
+    if len(model.blank) < _TINY and not search.limit() and (exact := exact_if_cheap(model, search.run, _TINY_WORK, 0)):
+        return descent.eliminate(search, exact)
+    stopped = Hybrid(search, warm).solve(use_time=not small) if model.is_pairwise else "converged"
+    if search.limit() or not (small or not model.is_pairwise):
+        return search.limit() or stopped
+    wide = search.gap > OPEN * search.excess
+    if stopped != "gap" and (exact := exact_if_cheap(model, search.run, _EXACT_WORK if wide else _TINY_WORK, 1 / 3)):
+        return descent.eliminate(search, exact)
+    if stopped == "gap" or not (wide or search.run.time_limit < inf):
+        return stopped
+    return anneal_repeatedly(search, descent.CLOSED)

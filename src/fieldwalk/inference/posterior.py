@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 
 from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import draw_key
+from fieldwalk.inference.run import Run
+from fieldwalk.solvers.exact import Exact
 
 MOST_RHAT = 1.05
 MOST_MEAN_ERROR = 0.01
 MOST_HIGH_ERROR = 0.05
 HIGH = 0.99
 """The quantile of the sites' errors that counts. The worst of a million sites would always fail."""
+
+_EXACT_DRAWS = 100
 
 
 class ConvergenceWarning(UserWarning):
@@ -50,6 +55,8 @@ class Posterior:
         Whether `rhat` is at most 1.05, and `marginal_error` is at most 0.01 on average and 0.05 at 99% of sites.
     stopped : str
         Why sampling ended: "converged", "sweeps", "budget", "time_limit", or "exact" if there was no need of it.
+    log_z : float or None
+        The natural logarithm of Σ exp(−E / T), when the result is exact.
     """
 
     marginals: Array
@@ -60,6 +67,7 @@ class Posterior:
     ess: float
     converged: bool
     stopped: str
+    log_z: float | None = None
 
     @cached_property
     def labels(self) -> Array:
@@ -85,3 +93,21 @@ class Posterior:
     def __repr__(self) -> str:
         chains, sweeps = self.energies.shape
         return f"<Posterior: {chains} chains of {sweeps} sweeps, converged: {self.converged}, stopped: {self.stopped}>"
+
+
+def exact_posterior(
+    exact: Exact, temperature: float, chains: int, sweeps: int, keep: int, run: Run
+) -> Posterior | None:
+    """The exact marginals, with `sweeps` independent draws standing in for each chain. None if time runs out."""
+    model = exact.model
+    marginals = np.zeros((len(model.blank), model.n_labels))
+    if not exact.solve(temperature, marginals):
+        return None
+    sweeps, energies, kept = sweeps or _EXACT_DRAWS, [], []
+    for _ in range(chains):
+        draws = exact.draws(sweeps, draw_key(run.random))
+        energies.append([model.packed_energy(draw) for draw in draws])
+        kept.append(np.moveaxis(model.unpack(draws[np.arange(1, keep + 1) * sweeps // max(keep, 1) - 1].T), -1, 0))
+    log_z = -(exact.free_energy + model.offset + model.unary_floor) / temperature
+    diagnostics = 1.0, float(chains * sweeps), True, "exact", log_z
+    return Posterior(model.crop(marginals), np.zeros(model.shape), np.array(energies), np.array(kept), *diagnostics)

@@ -1,27 +1,29 @@
 """`sample`: starts, warm-up, and the decision to stop."""
 
 import warnings
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
 import numpy as np
 
 from fieldwalk.compute.memory import Array
-from fieldwalk.compute.random import draw_key
-from fieldwalk.inference.diagnostics import ess, rhat
+from fieldwalk.inference.diagnostics import ess, rhat, without_rounding
 from fieldwalk.inference.ensemble import Ensemble
-from fieldwalk.inference.methods import check_method, make_sampler
+from fieldwalk.inference.methods import check_method, exact_if_cheap, exact_or_refuse
+from fieldwalk.inference.escalation import choose_sampler
 from fieldwalk.inference.minimize import minimize
-from fieldwalk.inference.posterior import ConvergenceWarning, Posterior, complaints
+from fieldwalk.inference.posterior import ConvergenceWarning, Posterior, complaints, exact_posterior
 from fieldwalk.inference.run import Run
 from fieldwalk.inference.starts import Init, spread_start, starting_labels
 from fieldwalk.models.checks import check_memory, whole_number
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.model import Model
-from fieldwalk.samplers.tempering import pilot_ladder
+from fieldwalk.samplers.jumps import Jump, WithJumps
 
 _BUDGET = 8e9  # The work that one chain may do when nothing else limits it.
 _FIRST_ROUND = 4e7  # The work in one chain's first round: small models can afford many sweeps before a check.
+_EXACT_WORK = 2e9  # What "auto" may spend on elimination
 _MOST_SWEEPS = 2**18
 
 
@@ -35,6 +37,7 @@ def sample(
     init: Init = None,
     keep: int = 0,
     warmup: int | None = None,
+    moves: Sequence[Jump] = (),
     time_limit: float | None = None,
     seed: Any = 0,
     threads: int | None = None,
@@ -60,6 +63,8 @@ def sample(
     warmup : int, optional
         The sweeps to discard first. By default a quarter of `sweeps`, from 32 to 2,000; without `sweeps`, as
         many as the chains need to agree.
+    moves : sequence of Jump
+        Your own moves on labellings, each offered once before every sweep.
     time_limit : float, optional
         Seconds, not counting compilation.
     seed : int, or anything else that `numpy.random.default_rng` takes
@@ -82,12 +87,23 @@ def sample(
         raise ValueError(f"temperature must be positive and finite, not {temperature!r}")
     if keep > (sweeps or inf):
         raise ValueError(f"cannot keep {keep} draws from {sweeps} sweeps")
+    if moves and method == "exact":
+        raise ValueError('"exact" runs no chain, so it takes no moves')
     check_memory(len(model.blank) * (model.n_labels * (24 + 4 * chains) + 10 * chains * keep), "this sampling run")
     with Run("sampling", time_limit, seed, threads, progress) as run:
-        starts, ratios = _starts(model, init, chains, run), None
-        if method == "tempering":
-            ratios = pilot_ladder(make_sampler(model, "auto"), starts[-1], temperature, draw_key(run.random), run.crew)
-        ensemble = Ensemble(model, make_sampler(model, method, ratios), starts, chains, run)
+        if method == "exact" or (method == "auto" and not moves):
+            exact = (
+                exact_or_refuse(model, run.crew)
+                if method == "exact"
+                else exact_if_cheap(model, run, _EXACT_WORK, 1 / 3)
+            )
+            if exact and (solved := exact_posterior(exact, temperature, chains, sweeps or keep, keep, run)):
+                return solved
+            if method == "exact":
+                raise TimeoutError(f'"exact" did not finish in {time_limit} s; allow longer, or use "auto"')
+        starts = _starts(model, init, chains, run)
+        sampler = choose_sampler(model, method, starts, float(temperature), run)
+        ensemble = Ensemble(model, WithJumps(model, sampler, moves) if moves else sampler, starts, chains, run)
         posterior, doubts = _sample(ensemble, float(temperature), sweeps, warmup, keep)
     if doubts:
         advice = 'Allow more sweeps, or try another method such as "tempering"'
@@ -129,7 +145,7 @@ def _sample(
     while True:
         ensemble.advance(length, temperature, lambda: ensemble.sweeps > 0 and run.overdue(), total)
         energies, (marginals, error) = ensemble.energies(), ensemble.marginals()
-        spread = rhat(_without_rounding(energies))
+        spread = rhat(without_rounding(energies))
         doubts = lasting + complaints(spread, error[ensemble.model.live])
         doubts += ["a chain is at a forbidden labelling"] * bool(energies.max() >= FORBIDDEN)
         made = ensemble.states[0].sweeps
@@ -142,12 +158,6 @@ def _sample(
     stopped = "sweeps" if ensemble.sweeps == sweeps else "converged" if not sweeps and not doubts else None
     stopped = stopped or ("time_limit" if run.overdue() else "budget")
     counted = energies[: ensemble.counted]
-    size = ess(_without_rounding(counted))
+    size = ess(without_rounding(counted))
     energies = np.where(counted < FORBIDDEN, counted + ensemble.model.offset, inf)
     return Posterior(marginals, error, energies, ensemble.draws(), spread, size, not doubts, stopped), doubts
-
-
-def _without_rounding(energies: Array) -> Array:
-    """Ranks would magnify the last digits, which depend on the order in which equal energies were summed."""
-    fraction, exponent = np.frexp(energies)
-    return np.ldexp(np.round(fraction * 2**44) / 2**44, exponent)

@@ -11,7 +11,7 @@ from fieldwalk.inference.run import Run
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.field import field_energy
 from fieldwalk.models.model import Model
-from fieldwalk.models.scale import has_whole_energies
+from fieldwalk.models.scale import has_whole_energies, ordinary_cost
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,12 @@ class Search:
 
     @property
     def excess(self) -> float:
-        """How far the energy is above the sum of its terms' minima. Gains and gaps are judged against this."""
-        return abs(self.energy - self.model.floor)
+        """How far the energy is above the sum of its terms' minima, penalties apart. It is the yardstick of gains."""
+        return min(abs(self.energy - self.model.floor), self._ordinary_excess)
+
+    @cached_property
+    def _ordinary_excess(self) -> float:
+        return len(self.model.blank) * (1 + self.model.degree / 2) * ordinary_cost(self.model)
 
     @property
     def gap(self) -> float:
@@ -117,7 +121,7 @@ class Search:
 
     def settled(self) -> bool:
         """Whether the bound proves the labelling optimal."""
-        if not self.proved and self.gap < 1 and self.excess < 2**24 and self._whole:
+        if not self.proved and self.gap < 1 and self.energy - self.model.floor < 2**24 and self._whole:
             self.proved = self.gap < 1 - 1e-15 * abs(self.energy) - 1e-6
         return self.proved
 

@@ -49,7 +49,9 @@ def winner_takes_all(model: Model) -> Array:
 
 
 def winner_takes_scanline(model: Model, run: Run) -> Array:
-    """Each row's best labelling when the edges between rows are ignored."""
+    """Each row's best labelling when the edges between rows are ignored. Higher-order factors have no rows."""
+    if not model.is_pairwise:
+        return winner_takes_all(model)
     state = State(model.blank.copy(), np.uint64(0))
     finished = len(Scanline(model, Move(block=2**31, most_shift=0.0, alone=True)).advance(state, np.zeros(1), run.crew))
     return state.labels if finished else winner_takes_all(model)

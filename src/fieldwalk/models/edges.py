@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.models.checks import real_array
+from fieldwalk.models.contrast import edge_ends
+from fieldwalk.models.neighbours import Weights, axis_offsets, edge_weights
 
 
 def check_pairs(edges: ArrayLike, sites: int) -> Array:
@@ -71,3 +73,15 @@ def edge_list(edges: Any, weights: ArrayLike | None, sites: int) -> tuple[Array,
         edge = int(np.argmin(np.isfinite(values)))
         raise ValueError(f"weights must be finite, but edge {edge}, {pairs[edge].tolist()}, has {values[edge]}")
     return pairs, values
+
+
+def borders(sites: Array, weights: Weights = None) -> tuple[Array, Array]:
+    """The pairs of regions that touch in a map numbered from 0, lower first, and the weight along each border."""
+    offsets, count, codes, amounts = axis_offsets(sites.ndim), int(sites.max()) + 1, [], []
+    for offset, values in zip(offsets, edge_weights(weights, np.ones(sites.shape, bool), offsets, float)):
+        first, second = (sites[end] for end in edge_ends(offset))
+        cut = first != second
+        codes.append(np.minimum(first[cut], second[cut]).astype(np.int64) * count + np.maximum(first[cut], second[cut]))
+        amounts.append(np.broadcast_to(values, cut.shape)[cut])
+    distinct, which = np.unique(np.concatenate(codes), return_inverse=True)
+    return np.column_stack(np.divmod(distinct, count)), np.bincount(which, np.concatenate(amounts), len(distinct))

@@ -11,7 +11,7 @@ import numpy as np
 from fieldwalk.compute.jit import generic, inline, kernel
 from fieldwalk.compute.lanes import add_in_any_order
 from fieldwalk.compute.memory import Array
-from fieldwalk.models.costs import FORBIDDEN, Cost, pair_cost
+from fieldwalk.models.costs import FORBIDDEN, Cost, least_term, pair_cost
 
 Edges: TypeAlias = Any
 
@@ -143,14 +143,32 @@ def _run_energy(
     return total
 
 
-@kernel
-def field_energy(field: Field, labels: Array) -> float:
+@inline
+def energy_of(field: Field, labels: Array) -> float:
     """The energy, counting `FORBIDDEN` for each forbidden label or pair."""
     total = 0.0
     for site in range(len(labels)):
         if labels[site] >= 0:
             total += min(field.unary[site, labels[site]], FORBIDDEN)
     return total + edge_energy(field.edges, field.cost, labels, 0, len(labels), FORBIDDEN)
+
+
+@kernel
+def field_energy(field: Field, labels: Array) -> float:
+    return energy_of(field, labels)
+
+
+@kernel
+def edge_floor(field: Field, blank: Array) -> float:
+    """The sum of the edges' minima. Lanes leave it out, and only negative weights give one."""
+    total = 0.0
+    for site in range(len(blank)):
+        first, stop = arcs(field.edges, site)
+        for arc in range(first, stop if blank[site] == 0 else first):
+            weight, table = arc_term(field.edges, site, arc)
+            if blank[neighbour(field.edges, site, arc)] == 0 and not table & 1:
+                total += least_term(field.cost, weight, table)
+    return total
 
 
 @kernel

@@ -11,10 +11,11 @@ from fieldwalk.compute.memory import QUAD, Array
 from fieldwalk.models.chains import Schedule
 from fieldwalk.models.checks import check_size, real_array
 from fieldwalk.models.costs import Cost
-from fieldwalk.models.edges import edge_list
+from fieldwalk.models.edges import borders, edge_list
 from fieldwalk.models.field import Adjacency, Field
 from fieldwalk.models.model import Model
-from fieldwalk.models.pairwise import Pairwise, check_pairwise, reduce_pairwise, reduce_tables
+from fieldwalk.models.neighbours import Weights
+from fieldwalk.models.pairwise import Pairwise, check_pairwise, common_table, reduce_pairwise, reduce_tables
 from fieldwalk.models.paths import Paths, graph_paths
 
 
@@ -62,6 +63,8 @@ class Graph(Model):
         If a shape or an edge is wrong, or a site has a NaN cost or no allowed label.
     """
 
+    superpixels: Array
+
     def __init__(self, unary: ArrayLike, edges: Any, pairwise: Pairwise, *, weights: ArrayLike | None = None) -> None:
         costs = real_array(unary, "unary")
         if costs.ndim != 2 or not costs.size:
@@ -69,20 +72,53 @@ class Graph(Model):
         check_size(*costs.shape)
         pairs, values = edge_list(edges, weights, len(costs))
         cost = check_pairwise(pairwise, costs.shape[1], len(pairs))
-        if not values.all():
-            cost = cost[values != 0] if np.ndim(cost) == 3 else cost  # type: ignore[index, arg-type]
-            pairs, values = pairs[values != 0], values[values != 0]
-        if isinstance(cost, np.ndarray) and cost.ndim == 3 and not (cost == cost[:1]).all():
+        self._given, kept, constant = {"edges": pairs, "pairwise": cost, "weights": values}, values != 0, 0.0
+        pairs, values = pairs[kept], values[kept]
+        if isinstance(cost, np.ndarray) and cost.ndim == 3:
+            cost = cost[kept] if len(pairs) else np.zeros(cost.shape[1:])
+            if cost.ndim == 3 and (common := common_table(cost)):
+                cost, values, constant = common[0], values * common[1], float(values @ common[2])
+        if isinstance(cost, np.ndarray) and cost.ndim == 3:
             reduced, which = reduce_tables(cost, values < 0), np.arange(len(pairs))
         else:
-            if isinstance(cost, np.ndarray) and cost.ndim == 3:
-                cost = cost[0] if len(cost) else np.zeros(cost.shape[1:])
             signs = (bool((values < 0).any()), bool((values > 0).any()))
             reduced, which = reduce_pairwise([cost], [signs], costs.shape[1]), np.zeros(len(pairs), np.uint8)
         spans, scaled = np.where(reduced.forbids, inf, reduced.ranges), values * reduced.scales[which]
-        self.constant = float(values @ reduced.floors[which])
+        self.constant = constant + float(values @ reduced.floors[which])
         self.span, self.reach = float(spans.max()), float((abs(scaled) * spans[which]).max(initial=0))
         self._assemble(costs, pairs, scaled, 2 * reduced.tables[which], reduced.cost)
+
+    @classmethod
+    def from_superpixels(
+        cls, unary: ArrayLike, segments: ArrayLike, pairwise: Pairwise, *, weights: Weights = None
+    ) -> Self:
+        """The graph of a superpixel map, whose energy is that of a `Grid` labelled alike within each superpixel.
+
+        Sites are the map's distinct values in ascending order, and the lower is an edge's first site. The graph's
+        `superpixels` has each pixel's site, so `labels[graph.superpixels]` paints a result.
+
+        Parameters
+        ----------
+        unary : array_like of shape (*segments.shape, L) or (sites, L)
+            Costs for each pixel, which are summed, or for each superpixel.
+        segments : array_like of int
+            The map, in 1 to 3 dimensions.
+        pairwise : Potts, Linear, Quadratic or array_like of shape (L, L)
+        weights : optional
+            The weights between neighbouring pixels, as for `Grid`. They are summed along each border.
+        """
+        costs, given = real_array(unary, "unary"), real_array(segments, "segments")
+        names, sites = np.unique(given, return_inverse=True)
+        if costs.shape[:-1] == given.shape:
+            costs = np.stack([np.bincount(sites.ravel(), layer.ravel()) for layer in np.moveaxis(costs, -1, 0)], -1)
+        elif costs.shape[:-1] != names.shape:
+            raise ValueError(
+                f"unary must be for each of {given.shape} pixels or {len(names)} superpixels, not {costs.shape}"
+            )
+        pairs, totals = borders(sites, weights)
+        graph = cls(costs, pairs, pairwise, weights=totals)
+        graph.superpixels = sites
+        return graph
 
     @classmethod
     def like(cls, model: Model, unary: Array, pairs: Array, weights: Array, tables: Array) -> Self:
@@ -102,6 +138,9 @@ class Graph(Model):
         _sort_arcs(np.ascontiguousarray(pairs, np.int32), weights, tables.astype(np.int32, copy=False), edges)
         self.field = Field(np.zeros(0), np.zeros(0), edges, cost, sites)
         self._take_unary(unary)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"unary": self.unary, **self._given}
 
     def crop(self, array: Array) -> Array:
         return array[: self.shape[0]]

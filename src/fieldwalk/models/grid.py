@@ -88,6 +88,7 @@ class Grid(Model):
             edge_weights(weights, self.live, offsets, np.float32 if costs.dtype == np.float32 else float),
             edge_lengths(offsets, spacing, ndim),
         )
+        self._spacing = None if spacing is None else np.array(spacing, float)
         self._join(dict(zip(offsets, terms)))
         self._take_unary(costs)
 
@@ -118,7 +119,7 @@ class Grid(Model):
         pairwise, weights, lengths = zip(*terms.values())
         low, high = np.array([(values.min(), values.max()) for values in weights], float).T
         reduced = reduce_pairwise(pairwise, list(zip(low < 0, high > 0)), self.n_labels)
-        scales = reduced.scales / lengths
+        scales, self._pairwise, self._uniform = reduced.scales / lengths, pairwise, low
         self.reach = float(
             np.where(reduced.forbids & (high > 0), inf, abs(scales) * np.maximum(high, -low) * reduced.ranges).max()
         )
@@ -138,6 +139,18 @@ class Grid(Model):
         steps = np.array(self.offsets) @ self.strides
         edges = Lattice(steps, reduced.tables, scales, narrow.astype(np.float32, copy=False), wide)
         self.field = Field(np.zeros(0), np.zeros(0), edges, reduced.cost, self.margin - 1)
+
+    def arguments(self) -> dict[str, Any]:
+        stored = self.field.edges.wide if self.field.edges.wide.size else self.field.edges.narrow
+        arrays = [self.crop(row)[edge_ends(offset)[0]] for row, offset in zip(stored, self.offsets) if row.size]
+        return {
+            "unary": np.moveaxis(self.unary, -1, self._label_axis),
+            "pairwise": dict(zip(self.offsets, self._pairwise)),
+            "weights": dict(zip(self.offsets, arrays or self._uniform.tolist())),
+            "mask": self.live,
+            "spacing": self._spacing,
+            "label_axis": int(self._label_axis),
+        }
 
     def crop(self, array: Array) -> Array:
         body = array[self.margin : -self.margin].reshape(self.padded + array.shape[1:])

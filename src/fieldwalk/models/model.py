@@ -1,6 +1,7 @@
 """What all models share: unary costs, energies, and the passage between users' labellings and kernels'."""
 
 import copy
+import os
 from abc import ABC, abstractmethod
 from math import inf
 from typing import Any, Self
@@ -13,7 +14,7 @@ from fieldwalk.compute.memory import Array, aligned_zeros
 from fieldwalk.models.chains import Schedule
 from fieldwalk.models.checks import real_array
 from fieldwalk.models.costs import QuadraticCost, TableCost
-from fieldwalk.models.field import Adjacency, Field, exact_energy
+from fieldwalk.models.field import Adjacency, Field, Lattice, edge_floor, exact_energy
 
 
 @kernel
@@ -73,8 +74,10 @@ class Model(ABC):
     """The kernels' labelling with 0 at every live site."""
     offset: float
     """The model's energy less the field's."""
-    floor: float
+    unary_floor: float
     """The sum of the minima of the field's unary costs."""
+    floor: float
+    """The sum of the minima of all of the field's terms."""
     constant: float
     """The part of `offset` that comes from the pairwise costs."""
     reach: float
@@ -85,12 +88,21 @@ class Model(ABC):
     """What is worked out from the edges alone, on first use, and so can be shared with derived models."""
 
     @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """The keywords from which the model's class would build it again, label costs apart."""
+
+    @abstractmethod
     def crop(self, array: Array) -> Array:
         """A view, in the model's shape, of an array whose first axis runs over the field's sites."""
 
     @abstractmethod
     def chains(self) -> tuple[Any, Schedule]:
         """The model's sites as batches of chains."""
+
+    @property
+    def is_pairwise(self) -> bool:
+        """Whether the field is made of edges, and not of higher-order factors."""
+        return isinstance(self.field.edges, Adjacency | Lattice)
 
     @property
     def live(self) -> Array:
@@ -108,7 +120,13 @@ class Model(ABC):
     def message_effort(self) -> float:
         """The work in one pass of min-sum messages."""
         cost, size = self.field.cost, self.n_labels
-        terms = size if isinstance(cost, TableCost) else min(2 * cost.band, size) * isinstance(cost, QuadraticCost) if hasattr(cost, "band") else 0
+        terms = (
+            size
+            if isinstance(cost, TableCost)
+            else min(2 * cost.band, size) * isinstance(cost, QuadraticCost)
+            if hasattr(cost, "band")
+            else 0
+        )
         gathered = 3 if isinstance(self.field.edges, Adjacency) else 1
         return (len(self.blank) + 100) * self.degree / 4 * (gathered * (1 + size / 4) + size * terms / 40)
 
@@ -116,7 +134,7 @@ class Model(ABC):
     def degree(self) -> float:
         """The mean number of arcs at a site, or 1 if that is more."""
         edges = self.field.edges
-        return max(len(edges.others) / len(self.blank), 1) if isinstance(edges, Adjacency) else 2 * len(edges.steps)
+        return max(len(edges.others) / len(self.blank), 1) if hasattr(edges, "others") else 2 * len(edges.steps)
 
     @property
     def unary(self) -> Array:
@@ -161,6 +179,12 @@ class Model(ABC):
         model.label_costs = np.broadcast_to(values, self.n_labels) if values.any() else None
         return model
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, atomically. A .npz file keeps all of it; .uai and .h5 files keep its energy."""
+        from fieldwalk.io.models import save
+
+        save(self, path)
+
     def pack(self, labels: ArrayLike, name: str = "labels", free: bool = False) -> Array:
         """A user's labelling as the kernels'. With `free`, −1 is allowed."""
         given = real_array(labels, name)
@@ -197,7 +221,10 @@ class Model(ABC):
         if bad >= 0:
             raise ValueError(self._complaint(own[bad], bad))
         self.field = self.field._replace(unary=narrow, exact=exact)
-        self.floor, self.offset = (0.0, self.constant + floors) if len(exact) else (floors, self.constant)
+        self.unary_floor, self.offset = (0.0, self.constant + floors) if len(exact) else (floors, self.constant)
+        self.floor = self.unary_floor + (
+            edge_floor(self.field, self.blank) if getattr(self.field.cost, "negated", 0) else 0
+        )
         return self
 
     def _complaint(self, costs: Array, number: int) -> str:

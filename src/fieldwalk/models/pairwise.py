@@ -119,7 +119,11 @@ def _recognise(pairwise: _Distance | Array, labels: int) -> tuple[float, float, 
 def reduce_pairwise(costs: Sequence[_Distance | Array], signs: Sequence[tuple[bool, bool]], labels: int) -> Reduced:
     """Choose the fastest kernel cost for `costs`. `signs` says whether each has negative, and positive, weights."""
     found = [_recognise(cost, labels) for cost in costs]
-    kinds = [kind for kind, (below, above) in zip(found, signs) if kind and not (below if kind[1] > 0 else above)]
+    kinds = [
+        kind
+        for kind, (below, above) in zip(found, signs)
+        if kind and not (below and kind[1] > 0) and not (above and kind[1] < 0)
+    ]
     if len(kinds) == len(costs) and all(np.array_equal(kind[3], kinds[0][3]) for kind in kinds):
         floors, scales = np.array([kind[:2] for kind in kinds]).T
         power, profile = kinds[0][2:]
@@ -138,7 +142,20 @@ def reduce_tables(tables: Array, negative: Array) -> Reduced:
     if (negative & forbids).any():
         raise ValueError("a negative weight on a pairwise cost of inf would make the energy -inf")
     floors = np.where(finite.any((1, 2)), tables.min((1, 2)), 0.0)
-    tables = tables - floors[:, None, None]
-    ranges, count = tables.max((1, 2), where=finite, initial=0), len(tables)
-    cost = table_cost(tables, bool(negative.any()))
-    return Reduced(cost, np.ones(count), floors, np.arange(count, dtype=np.int32), ranges, forbids)
+    cost, count = table_cost(tables - floors[:, None, None], bool(negative.any())), len(tables)
+    return Reduced(cost, np.ones(count), floors, np.arange(count, dtype=np.int32), cost.ranges, forbids)
+
+
+def common_table(tables: Array) -> tuple[Array, Array, Array] | None:
+    """If each of a stack of finite tables is `floor + weight · table` for one table: that, the weights and floors."""
+    if not np.isfinite(tables).all():
+        return (tables[0], np.ones(len(tables)), np.zeros(len(tables))) if (tables == tables[0]).all() else None
+    floors = tables.min(axis=(1, 2))
+    ranges = tables.max(axis=(1, 2)) - floors
+    widest = int(ranges.argmax())
+    table, weights = tables[widest] - floors[widest], ranges / (ranges[widest] or 1)
+    for part in (slice(16), slice(None)):  # Most stacks that differ do so at once.
+        rebuilt = floors[part, None, None] + weights[part, None, None] * table
+        if not np.allclose(rebuilt, tables[part], rtol=1e-15, atol=1e-15 * ranges[part, None, None]):
+            return None
+    return table, weights, floors

@@ -53,7 +53,9 @@ def lane_link(arcs: LaneArcs, row: int) -> Link:
 
 
 @kernel
-def _cover(edges: Adjacency, used: Array, order: Array, entries: Array, bounds: Array, colours: Array, work: Array) -> int:
+def _cover(
+    edges: Adjacency, used: Array, order: Array, entries: Array, bounds: Array, colours: Array, work: Array
+) -> int:
     """Cover the graph with paths, and return how many.
 
     Path p is `order[bounds[p] : bounds[p + 1]]`, and `entries` has the arc into each of its sites.
@@ -115,13 +117,19 @@ def _round(edges: Adjacency, sites: int, used: Array) -> tuple[Array, Array, Arr
     totals = np.bincount(colours)
     batches = -(-totals // WIDTH)
     slots = np.empty(count, np.int64)
-    slots[ranked] = np.arange(count) + np.repeat(np.cumsum(batches * WIDTH - totals) - (batches * WIDTH - totals), totals)
+    slots[ranked] = np.arange(count) + np.repeat(
+        np.cumsum(batches * WIDTH - totals) - (batches * WIDTH - totals), totals
+    )
     lengths = sizes[ranked][slots[ranked] % WIDTH == 0]
     origins = np.cumsum(lengths + 1) - lengths
-    places = np.repeat((origins[slots // WIDTH] - bounds[:count]) * WIDTH + slots % WIDTH, sizes) + np.arange(sites) * WIDTH
+    places = (
+        np.repeat((origins[slots // WIDTH] - bounds[:count]) * WIDTH + slots % WIDTH, sizes) + np.arange(sites) * WIDTH
+    )
     rows = np.full((2, (lengths + 1).sum() * WIDTH), [[sites], [-1]], np.int32)
     rows[:, places] = order, entries
-    phases = [np.bincount((np.cumsum(part) - part) // _TASK).tolist() for part in np.split(lengths, np.cumsum(batches)[:-1])]
+    phases = [
+        np.bincount((np.cumsum(part) - part) // _TASK).tolist() for part in np.split(lengths, np.cumsum(batches)[:-1])
+    ]
     return rows[0].reshape(-1, WIDTH), rows[1].reshape(-1, WIDTH), lengths, phases
 
 

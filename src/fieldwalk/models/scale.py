@@ -36,7 +36,7 @@ def without_penalties(terms: Array, usual: float = 0.5) -> Array:
 
 def ordinary_cost(model: Model) -> float:
     """The typical change in one of the model's terms, or 1 if none ever changes."""
-    terms = np.zeros((512, 2))
+    terms = np.zeros((512 * (model.blank.max() == 0), 2))
     _differences(model.field, model.blank, terms)
     ordinary = without_penalties(terms, 0.2)
     return float(ordinary.mean()) if len(ordinary) else 1.0
@@ -53,4 +53,13 @@ def has_whole_energies(model: Model) -> bool:
     weights = (edges.scales, edges.narrow, edges.wide) if isinstance(edges, Lattice) else (edges.weights,)
     tables = [getattr(field.cost, name) for name in ("profile", "exact") if hasattr(field.cost, name)]
     costs = [] if model.label_costs is None else [model.label_costs]
-    return all(map(_whole, (*weights, *tables, *costs, field.exact, field.unary)))
+    return model.is_pairwise and all(map(_whole, (*weights, *tables, *costs, field.exact, field.unary)))
+
+
+def ordinary_span(model: Model) -> float:
+    """How far the field's pairwise cost typically varies, before its weight, with forbidden pairs left out."""
+    cost = model.field.cost
+    if not hasattr(cost, "exact"):
+        return float(cost.profile[1]) if hasattr(cost, "profile") else 1.0
+    ordinary = without_penalties(cost.exact.ravel()[:: cost.exact.size // 4096 | 1])
+    return float(ordinary.mean()) if len(ordinary) else ordinary_cost(model)

@@ -1,5 +1,7 @@
 """The contract between Markov kernels and what drives them: annealing, tempering and `sample`."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -78,3 +80,43 @@ class Kernel(Protocol):
 
         If the crew's time runs out, fewer energies come back, and a further sweep may be half done.
         """
+
+
+class Serial(ABC):
+    """The base of a `Kernel` that is one compiled loop over sweeps, on one thread."""
+
+    effort: float
+
+    @abstractmethod
+    def launch(self, state: State, ledger: Ledger, betas: Array, crew: Crew) -> None:
+        """Make a sweep at each of `betas`, the reciprocals of the temperatures, and `record` it."""
+
+    def advance(self, state: State, temperatures: Array, crew: Crew) -> Array:
+        energies = np.empty(len(temperatures))
+        with np.errstate(divide="ignore", over="ignore"):
+            betas = np.maximum(1 / temperatures, 1e-36)
+        self.launch(state, state.ledger(energies), betas, crew)
+        made = int(np.count_nonzero(~np.isnan(energies)))
+        state.sweeps += made
+        return energies[:made]
+
+
+class Alternating:
+    """The `Kernel` whose sweeps come from `kernels` in turn, `run` sweeps at a time."""
+
+    def __init__(self, kernels: Sequence[Kernel], run: int) -> None:
+        self.kernels, self.run = kernels, run
+        self.effort = sum(one.effort for one in kernels) / len(kernels)
+
+    def advance(self, state: State, temperatures: Array, crew: Crew) -> Array:
+        parts = []
+        for part in runs(state, temperatures, self.run):
+            parts.append(self.kernels[state.sweeps // self.run % len(self.kernels)].advance(state, part, crew))
+            if len(parts[-1]) < len(part):
+                break
+        return np.concatenate(parts)
+
+
+def runs(state: State, temperatures: Array, length: int) -> list[Array]:
+    """`temperatures`, split wherever the state's count of sweeps reaches a multiple of `length`."""
+    return np.split(temperatures, range(-state.sweeps % length or length, len(temperatures), length))

@@ -14,40 +14,39 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key, scalar_uniform
 from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour, unary_cost
+from fieldwalk.models.factors import relabel
+from fieldwalk.models.field import Field, arcs, neighbour
 from fieldwalk.models.model import Model
-from fieldwalk.samplers.contract import Kernel, State
+from fieldwalk.samplers.contract import Kernel, State, runs
 
 _MOST_REPLICAS = 24
-_BETWEEN = 1e5  # The least work between exchanges, which are made in Python.
+_BETWEEN = 4e4  # The least work between exchanges, which are made in Python.
 _PILOT = 2e7  # The work spent on each rung of a ladder
 
 
 @kernel
-def crossover(field: Field, cold: Array, hot: Array, gap: float, key: np.uint64, piece: Array, seen: Array) -> float:
-    """Offer to exchange each piece, where `gap` is the difference in 1 / T. Return the change in `cold`'s energy."""
-    total = 0.0
+def crossover(field: Field, cold: Array, hot: Array, gap: float, key: np.uint64, piece: Array, seen: Array) -> None:
+    """Offer to exchange each piece, where `gap` is the difference in 1 / T."""
     for start in range(len(cold)):
         if cold[start] == hot[start] or seen[start]:
             continue
-        piece[0], seen[start], size, done, change = start, True, 1, 0, 0.0
+        piece[0], seen[start], size, done = start, True, 1, 0
         while done < size:
             site, done = piece[done], done + 1
-            change += unary_cost(field, site, hot[site]) - unary_cost(field, site, cold[site])
             first, stop = arcs(field.edges, site)
             for arc in range(first, stop):
-                other, (weight, table) = neighbour(field.edges, site, arc), arc_term(field.edges, site, arc)
-                differs = cold[other] != hot[other]
-                if cold[other] >= 0 and (other > site or not differs):
-                    before = edge_cost(field.cost, weight, table, cold[site], cold[other], FORBIDDEN)
-                    change += edge_cost(field.cost, weight, table, hot[site], hot[other], FORBIDDEN) - before
-                if differs and not seen[other]:
+                other = neighbour(field.edges, site, arc)
+                if cold[other] != hot[other] and not seen[other]:
                     piece[size], seen[other], size = other, True, size + 1
-        if scalar_uniform(key, start) * (1 + np.exp(gap * change)) < 1:
-            total += change
-            for i in range(size):
-                cold[piece[i]], hot[piece[i]] = hot[piece[i]], cold[piece[i]]
-    return total
+        # The piece's surroundings are the same in both, so what one labelling gains the other loses.
+        step = 0j
+        for site in piece[:size]:
+            held = cold[site]
+            step += relabel(field, cold, site, hot[site])
+            hot[site] = held
+        if step.imag > 0 or (step.imag == 0 and scalar_uniform(key, start) * (1 + np.exp(gap * step.real)) >= 1):
+            for site in piece[:size]:
+                cold[site], hot[site] = hot[site], cold[site]
 
 
 def pilot_ladder(sampler: Kernel, start: Array, temperature: float, key: np.uint64, crew: Crew) -> Array:
@@ -87,8 +86,7 @@ class Tempering:
             hotter = [State(state.labels.copy(), draw_key(random)) for _ in self.ratios[1:]]
             state.memory = _Replicas([state, *hotter], np.zeros(len(self.ratios)), random)
         replicas, parts = state.memory, [np.zeros(0)]
-        starts = range(-state.sweeps % self._interval or self._interval, len(temperatures), self._interval)
-        for part in np.split(temperatures, starts):
+        for part in runs(state, temperatures, self._interval):
             if state.sweeps and state.sweeps % self._interval == 0 and part[0] > 0:
                 self._exchange(replicas, 1 / (part[0] * self.ratios), state.sweeps // self._interval % 2)
             energies = [self.base.advance(one, part * ratio, crew) for one, ratio in zip(replicas.states, self.ratios)]

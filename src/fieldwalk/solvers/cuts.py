@@ -57,7 +57,9 @@ def _pulls(field: Field, blank: Array, span: float, pulls: Array) -> None:
 
 
 @inline
-def _offer(field: Field, labels: Array, room: _Room, kind: int, alpha: int, beta: int, proposal: Array, among: Array) -> int:
+def _offer(
+    field: Field, labels: Array, room: _Room, kind: int, alpha: int, beta: int, proposal: Array, among: Array
+) -> int:
     """Make a node of each site that has a real choice, and return how many there are."""
     count = 0
     for site in among:
@@ -91,7 +93,10 @@ def _build(field: Field, labels: Array, room: _Room, net: Network, count: int) -
                 continue
             weight, table = arc_term(field.edges, site, arc)
             held = labels[other] if j < 0 else room.options[j, 0]
-            a, c = edge_cost(cost, weight, table, zero, held, FORBIDDEN), edge_cost(cost, weight, table, one, held, FORBIDDEN)
+            a, c = (
+                edge_cost(cost, weight, table, zero, held, FORBIDDEN),
+                edge_cost(cost, weight, table, one, held, FORBIDDEN),
+            )
             if j < 0:
                 net.excess[i] += c - a
                 continue

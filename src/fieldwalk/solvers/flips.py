@@ -5,106 +5,97 @@ import numpy as np
 from fieldwalk.compute.crew import Crew, stopped
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.memory import Array
-from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour, unary_cost
+from fieldwalk.models.factors import better, change
+from fieldwalk.models.field import Field, arc_term, arcs, neighbour
 from fieldwalk.models.model import Model
+from fieldwalk.models.scale import ordinary_cost
 
-_TOLERANCE = 1e-10  # A smaller gain, in ordinary costs, may be rounding, which could go round in circles.
-
-
-@inline
-def _local_costs(field: Field, labels: Array, site: int, partner: int, out: Array) -> float:
-    """The cost of each label at a site, without its edges to `partner`. Return the weight of those edges."""
-    own, shared = unary_cost(field, site, labels[site]), 0.0
-    for k in range(len(out)):
-        out[k] = unary_cost(field, site, k) - own
-    first, stop = arcs(field.edges, site)
-    for arc in range(first, stop):
-        other, (weight, table) = neighbour(field.edges, site, arc), arc_term(field.edges, site, arc)
-        if other == partner:
-            shared += abs(weight)
-        elif labels[other] >= 0:
-            own = edge_cost(field.cost, weight, table, labels[site], labels[other], FORBIDDEN)
-            for k in range(len(out)):
-                out[k] += edge_cost(field.cost, weight, table, k, labels[other], FORBIDDEN) - own
-    return shared
+_TOLERANCE = 1e-9  # A smaller gain, in ordinary costs, may be rounding, which could go round in circles.
 
 
 @inline
-def _between(field: Field, site: int, partner: int, a: int, b: int) -> float:
-    total, (first, stop) = 0.0, arcs(field.edges, site)
-    for arc in range(first, stop):
-        if neighbour(field.edges, site, arc) == partner:
-            weight, table = arc_term(field.edges, site, arc)
-            total += edge_cost(field.cost, weight, table, a, b, FORBIDDEN)
-    return total
-
-
-@inline
-def _relabel(field: Field, labels: Array, stale: Array, site: int, label: int) -> None:
+def _flip(field: Field, labels: Array, stale: Array, site: int, label: int) -> None:
     labels[site], stale[site], (first, stop) = label, True, arcs(field.edges, site)
     for arc in range(first, stop):
         stale[neighbour(field.edges, site, arc)] = True
 
 
 @inline
-def _flip_pair(field: Field, labels: Array, site: int, partner: int, costs: Array, limits: Array) -> tuple[int, int]:
-    """The best labels for two neighbours together."""
-    mine, theirs = costs[0], costs[1]
-    _local_costs(field, labels, partner, site, theirs)
-    shared, least = _local_costs(field, labels, site, partner, mine), np.inf
-    for b in range(len(theirs)):
-        least = min(least, theirs[b])
-    best, now = (labels[site], labels[partner]), _between(field, site, partner, labels[site], labels[partner])
-    gain, most = -limits[0], shared * limits[1]
-    for a in range(len(mine) if shared else 0):
-        for b in range(len(theirs) if mine[a] + least - most < gain else 0):
-            if mine[a] + theirs[b] - most < gain:
-                change = mine[a] + theirs[b] + (_between(field, site, partner, a, b) - now)
-                if change < gain:
-                    best, gain = (np.int16(a), np.int16(b)), change
+def _best_label(field: Field, labels: Array, site: int, bar: complex, changes: Array) -> int:
+    """Fill `changes`, and return the label whose change is least if that is below `bar`, or else −1."""
+    best = -1
+    for k in range(field.cost.size):
+        changes[k] = change(field, labels, site, k)
+        if better(changes[k], bar):
+            best, bar = k, changes[k]
     return best
+
+
+@inline
+def _flip_pair(
+    field: Field, labels: Array, stale: Array, site: int, partner: int, changes: Array, limits: Array
+) -> bool:
+    """Change two neighbours together if that helps. `changes[0]` holds what changing `site` alone would do."""
+    shared, (first, stop) = 0.0, arcs(field.edges, site)
+    for arc in range(first, stop):
+        shared += abs(arc_term(field.edges, site, arc)[0]) * (neighbour(field.edges, site, arc) == partner)
+    # Two changes together gain at most this over the two apart.
+    most, old, bar = 2 * shared * limits[1], labels[site], complex(-limits[0], 0)
+    _best_label(field, labels, partner, bar, changes[1])
+    least = np.inf
+    for k in range(field.cost.size):
+        least = min(least, changes[1, k].real) if k != labels[partner] else least
+    mine = theirs = -1
+    for a in range(field.cost.size):
+        if a != old and changes[0, a].real + least < most:
+            labels[site] = a
+            b = _best_label(field, labels, partner, bar - changes[0, a], changes[1])
+            if b >= 0:
+                mine, theirs, bar = a, b, changes[0, a] + changes[1, b]
+    labels[site] = old
+    if mine >= 0:
+        _flip(field, labels, stale, site, mine)
+        _flip(field, labels, stale, partner, theirs)
+    return mine >= 0
 
 
 @kernel
 def _sweep(
-    board: Array, member: int, field: Field, labels: Array, stale: Array, pairs: bool, costs: Array, limits: Array
+    board: Array, member: int, field: Field, labels: Array, stale: Array, pairs: bool, changes: Array, limits: Array
 ) -> None:
-    """Visit each stale site. `limits` holds the least gain that counts, and the model's span."""
+    """Visit each stale site. `limits` holds the least gain that counts, and how far an edge's cost can vary."""
     for site in range(len(labels)):
         if stopped(board):
             return
         visit, stale[site] = stale[site] and labels[site] >= 0, False
-        if not visit:
-            continue
-        _local_costs(field, labels, site, -1, costs[0])
-        best, gain = labels[site], -limits[0]
-        for k in range(field.cost.size):
-            if costs[0, k] < gain:
-                best, gain = k, costs[0, k]
-        if best != labels[site]:
-            _relabel(field, labels, stale, site, best)
-        first, stop = arcs(field.edges, site)
-        for arc in range(first, stop if pairs else first):
-            partner = neighbour(field.edges, site, arc)
-            if labels[partner] >= 0 and not (partner > site and stale[partner]):
-                a, b = _flip_pair(field, labels, site, partner, costs, limits)
-                if a != labels[site] or b != labels[partner]:
-                    _relabel(field, labels, stale, site, a)
-                    _relabel(field, labels, stale, partner, b)
+        best = _best_label(field, labels, site, complex(-limits[0], 0), changes[0]) if visit else -1
+        if best >= 0:
+            _flip(field, labels, stale, site, best)
+        elif visit and pairs:
+            first, stop = arcs(field.edges, site)
+            for arc in range(first, stop):
+                partner = neighbour(field.edges, site, arc)
+                if (
+                    labels[partner] >= 0
+                    and not stale[partner]
+                    and _flip_pair(field, labels, stale, site, partner, changes, limits)
+                ):
+                    break
 
 
 class Flips:
     """Improves `labels` in place by changing one site at a time, or with `pairs` two neighbours as well."""
 
-    def __init__(self, model: Model, labels: Array, pairs: bool, ordinary: float, crew: Crew) -> None:
+    def __init__(self, model: Model, labels: Array, pairs: bool, crew: Crew) -> None:
         self.model, self.labels, self.pairs, self.crew = model, labels, pairs, crew
-        self._stale, self._costs = model.blank == 0, np.empty((2, model.n_labels))
-        self._limits = np.array([_TOLERANCE * ordinary, model.span])
+        self._stale, self._changes = model.blank == 0, np.empty((2, model.n_labels), complex)
+        self._limits = np.array([_TOLERANCE * ordinary_cost(model), model.span if model.is_pairwise else np.inf])
 
     def sweep(self) -> bool:
         """Visit the sites near a change, and say whether any are left to visit."""
-        arguments = (self.model.field, self.labels, self._stale, self.pairs, self._costs, self._limits)
-        work = np.count_nonzero(self._stale) * self.model.n_labels * self.model.degree * (20 if self.pairs else 2)
-        self.crew.run(_sweep, *arguments, work=work, tasks=1)
+        model = self.model
+        work = np.count_nonzero(self._stale) * model.n_labels * model.degree * (8 * model.n_labels if self.pairs else 4)
+        self.crew.run(
+            _sweep, model.field, self.labels, self._stale, self.pairs, self._changes, self._limits, work=work, tasks=1
+        )
         return bool(self._stale.any())

@@ -23,7 +23,15 @@ _ROOT, _ORPHAN = -1, -2  # In place of the arc to a parent
 _IDLE = -1  # In place of the next active node
 
 _NODE = np.dtype(
-    [("excess", "f8"), ("first", "u4"), ("parent", "i4"), ("next", "i4"), ("stamp", "u4"), ("depth", "u4"), ("tree", "u4")],
+    [
+        ("excess", "f8"),
+        ("first", "u4"),
+        ("parent", "i4"),
+        ("next", "i4"),
+        ("stamp", "u4"),
+        ("depth", "u4"),
+        ("tree", "u4"),
+    ],
     align=True,
 )
 _ARC = np.dtype([("room", "f8"), ("head", "u4"), ("twin", "u4")], align=True)
@@ -233,7 +241,9 @@ def min_cut(edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: Ar
     """
     inflow, outflow = real_array(source, "source").astype(float), real_array(sink, "sink").astype(float)
     if inflow.ndim != 1 or inflow.shape != outflow.shape:
-        raise ValueError(f"source and sink must each have one capacity per node, not {inflow.shape} and {outflow.shape}")
+        raise ValueError(
+            f"source and sink must each have one capacity per node, not {inflow.shape} and {outflow.shape}"
+        )
     pairs, given = check_pairs(edges, len(inflow)), real_array(capacities, "capacities").astype(float)
     if given.shape not in ((), pairs.shape[:1], pairs.shape):
         raise ValueError(f"capacities must have shape {pairs.shape[:1]} or {pairs.shape}, not {given.shape}")

@@ -16,7 +16,17 @@ import numpy as np
 from fieldwalk.compute.crew import Crew, await_tasks, first_task, next_task
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH, Lanes, absolute, floats, ints, lane_sum, maximum, minimum, where
-from fieldwalk.compute.memory import Array, Buffer, aligned_zeros, buffer, gather, load_ints, prefetch, read_rows, scatter
+from fieldwalk.compute.memory import (
+    Array,
+    Buffer,
+    aligned_zeros,
+    buffer,
+    gather,
+    load_ints,
+    prefetch,
+    read_rows,
+    scatter,
+)
 from fieldwalk.models.costs import STASHED, LinearCost, fold, min_message, stash
 from fieldwalk.models.field import Field
 from fieldwalk.models.graph import Graph
@@ -24,7 +34,17 @@ from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.models.subfield import subfield
-from fieldwalk.solvers.weave import Weave, deliver, far_sites, fetch, foresee, link_of, message_at, weave_graph, weave_grid
+from fieldwalk.solvers.weave import (
+    Weave,
+    deliver,
+    far_sites,
+    fetch,
+    foresee,
+    link_of,
+    message_at,
+    weave_graph,
+    weave_grid,
+)
 
 _CEILING = 4096  # Messages stop at this many ordinary costs, so that penalties cannot swamp float32.
 
@@ -209,12 +229,18 @@ class Messages:
         labels, bounds = self._host.blank.copy(), np.zeros(len(self._weave.schedule.tasks) - 1)
         settings = (self._unary, float(self.share), self._ceiling, self._rounding, self.passes, self.passes + passes)
         call = _Call(*settings, labels, self._margins[: None if margins else 0], bounds, self._scratch)
-        if not self.crew.run(_passes, self._host.field, self._weave, call, work=self.effort * passes, tasks=self._members):
+        if not self.crew.run(
+            _passes, self._host.field, self._weave, call, work=self.effort * passes, tasks=self._members
+        ):
             return None
         self.passes += passes
-        bound = -inf if self.share else self._host.floor + bounds.sum() - 1e-14 * abs(bounds).sum()
+        bound = (
+            -inf
+            if self.share
+            else self._host.floor + bounds.sum() - 1e-14 * (abs(bounds).sum() + abs(self._host.floor))
+        )
         if self._host is not self.model:
-            bound += self.model.floor + self._host.offset
+            bound += self.model.unary_floor + self._host.offset
         return Beliefs(self._on_model(labels, -1), float(bound))
 
     def margins(self) -> Array:

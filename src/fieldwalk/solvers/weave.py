@@ -131,7 +131,9 @@ def _strip_sites(store: Strips, field: Field, number: int, arc: int, sites: Ints
 
 
 @kernel
-def _lay_strips(field: Field, blank: Array, weave: Weave, rank: Array, moves: Array, shape: tuple[int, int, int]) -> None:
+def _lay_strips(
+    field: Field, blank: Array, weave: Weave, rank: Array, moves: Array, shape: tuple[int, int, int]
+) -> None:
     """Fill in a weave of strips. Skewed row r is visited `rank[r]`-th, and arc 2k moves by `moves[k]`."""
     margin, rows, pitch = shape
     width, size, degree = len(weave.sites) // len(rank), field.cost.size, 2 * len(moves)

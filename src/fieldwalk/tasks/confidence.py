@@ -12,7 +12,9 @@ from fieldwalk.samplers.contract import State
 from fieldwalk.samplers.scanline import MOVES, Scanline
 
 
-def local_marginals(model: Model, labels: Array, temperature: float, sweeps: int, seed: Any, threads: int | None) -> Array:
+def local_marginals(
+    model: Model, labels: Array, temperature: float, sweeps: int, seed: Any, threads: int | None
+) -> Array:
     """Float32 marginals from one chain that starts at `labels` and warms up for a quarter of `sweeps`."""
     sampler, crew = Scanline(model, MOVES["scanline"]), Crew(threads)
     state = State(model.pack(labels), draw_key(np.random.default_rng(seed)))

@@ -15,7 +15,9 @@ def as_bands(image: ArrayLike, name: str, ndim: int = 2, channel_axis: int | Non
     elif array.ndim == ndim:
         array = array[..., None]
     if array.ndim != ndim + 1 or not array.size:
-        raise ValueError(f"{name} must have {ndim} spatial axes, and perhaps one of channels, not shape {np.shape(image)}")
+        raise ValueError(
+            f"{name} must have {ndim} spatial axes, and perhaps one of channels, not shape {np.shape(image)}"
+        )
     return np.multiply(array, 1 / full_scale(array), dtype=np.float32, order="C", casting="unsafe")
 
 

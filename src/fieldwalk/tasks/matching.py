@@ -105,7 +105,9 @@ def consistent(left: Array, right: Array, tolerance: int = 0) -> Array:
 def _shrink(planes: Array, factor: int) -> Array:
     rows = min(factor, planes.shape[1])
     height, width = planes.shape[1] // rows, planes.shape[2] // factor
-    return planes[:, : height * rows, : width * factor].reshape(3, height, rows, width, factor).mean(axis=2).mean(axis=-1)
+    return (
+        planes[:, : height * rows, : width * factor].reshape(3, height, rows, width, factor).mean(axis=2).mean(axis=-1)
+    )
 
 
 def disparity_range(left: Array, right: Array, crew: Crew) -> tuple[int, int]:
@@ -130,7 +132,9 @@ def disparity_range(left: Array, right: Array, crew: Crew) -> tuple[int, int]:
     sizes = np.bincount(patches.ravel())
     trusted = found[agreed & (sizes[patches] >= min(agreed.size / 1500 + 8, sizes[1:].max(initial=0)))]
     if not len(trusted):
-        raise ValueError("the images match nowhere, so they give no disparity range; pass disparities if they are a pair")
+        raise ValueError(
+            "the images match nowhere, so they give no disparity range; pass disparities if they are a pair"
+        )
     least, most = int(trusted.min()) * factor, int(trusted.max()) * factor
     margin = factor + (most - least) // 16
     return max(least - margin, 0) if least >= 0 else least - margin, most + margin

@@ -38,6 +38,12 @@ def pair_cost(cost: Cost, table: int, a: int, b: int) -> float:
 
 
 @generic
+def least_term(cost: Cost, weight: float, table: int) -> float:
+    """The minimum of weight · V, which is 0 unless the weight is negative."""
+    return 0.0
+
+
+@generic
 def add_row(cost: Cost, link: Link, other: Lanes, costs: Buffer, shift: Lanes, out: Buffer, spare: Buffer) -> Lanes:
     """Set out[a] = costs[a] − shift + weight · V(a, other), and return the least. `out` may be `costs`."""
     raise NotImplementedError

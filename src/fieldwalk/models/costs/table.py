@@ -8,13 +8,15 @@ import numpy as np
 from fieldwalk.compute.jit import inline
 from fieldwalk.compute.lanes import Ints, Lanes, absolute, any_lane, floats, ints, lane, minimum, where
 from fieldwalk.compute.memory import QUAD, Array, Buffer, read_rows
-from fieldwalk.models.costs.operations import FORBIDDEN, Link, add_row, min_message, pair_cost
+from fieldwalk.models.costs.operations import FORBIDDEN, Link, add_row, least_term, min_message, pair_cost
 
 
 class TableCost(NamedTuple):
     size: int
     exact: Array
     """The tables in float64, each with a minimum of zero."""
+    ranges: Array
+    """Each table's largest finite entry."""
     rows: Array
     """Row `table · size + b` holds V(·, b) in float32."""
     negated: int
@@ -26,16 +28,22 @@ def table_cost(tables: Array, negative_weights: bool) -> TableCost:
     count, size, _ = tables.shape
     rows = np.zeros(((1 + negative_weights) * count * 2 * size + QUAD, size), np.float32)
     finite = np.isfinite(tables)
+    ranges = tables.max((1, 2), where=finite, initial=0)
     for sign, views in enumerate(rows[:-QUAD].reshape(1 + negative_weights, count, 2, size, size)):
-        values = tables.max((1, 2), keepdims=True, where=finite, initial=0) - tables if sign else tables
+        values = ranges[:, None, None] - tables if sign else tables
         views[:, 1] = np.where(finite, np.minimum(values, FORBIDDEN), inf)
         views[:, 0] = views[:, 1].transpose(0, 2, 1)
-    return TableCost(size, np.ascontiguousarray(tables), rows, 2 * count * negative_weights)
+    return TableCost(size, np.ascontiguousarray(tables), ranges, rows, 2 * count * negative_weights)
 
 
 @pair_cost.register(TableCost)
 def _pair_cost(cost: TableCost, table: int, a: int, b: int) -> float:
     return cost.exact[table >> 1, b, a] if table & 1 else cost.exact[table >> 1, a, b]
+
+
+@least_term.register(TableCost)
+def _least_term(cost: TableCost, weight: float, table: int) -> float:
+    return min(weight, 0.0) * cost.ranges[table >> 1]
 
 
 @inline

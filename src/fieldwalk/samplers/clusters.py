@@ -1,0 +1,241 @@
+"""Cluster moves: Swendsen and Wang's for Potts models, and Barbu and Zhu's cuts for any energy.
+
+A bond between two sites of one label is turned **on** with probability q, and each connected cluster then takes a
+new label as one. Given the bonds, a label's odds are the model's times the product of 1 − q over the edges to
+other sites of that label. For a Potts model with q = 1 − exp(−weight / T) that product cancels the pairwise costs,
+which leaves the unary ones alone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldwalk.compute.crew import Crew, stopped
+from fieldwalk.compute.jit import generic, inline, kernel
+from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import scalar_uniform, scramble
+from fieldwalk.models.factors import better, relabel
+from fieldwalk.models.field import Field, arc_term, arcs, energy_of, neighbour, unary_cost
+from fieldwalk.models.model import Model
+from fieldwalk.samplers.contract import Ledger, Serial, State, record
+
+_MOST_BINDING = 8.0  # In cuts, the most that −log(1 − q) may be, so that clusters can still break
+
+
+class _Bonds(NamedTuple):
+    """Edge e joins `ends[e]`, the earlier first, and −log(1 − q) is `strengths[e]` / T."""
+
+    ends: Array
+    strengths: Array
+    most: float
+
+
+class _Potts(NamedTuple):
+    unused: int = 0
+
+
+class _Cuts(NamedTuple):
+    starts: Array
+    incident: Array
+    """The edges at each site, from `starts`."""
+    metropolis: bool
+
+
+class _Room(NamedTuple):
+    parents: Array
+    """A forest over the sites, in which a parent is never later than its child."""
+    following: Array
+    """The next site of each cluster, or −1."""
+    costs: Array
+    """One row for each site if the update is `_Potts`, or else one in all."""
+    chances: Array
+    """Each edge's q, and last the 1 / T that they are for."""
+    changes: Array
+
+
+@inline
+def _root(parents: Array, site: int) -> int:
+    while parents[site] != site:
+        parents[site] = parents[parents[site]]
+        site = parents[site]
+    return site
+
+
+@inline
+def _form_clusters(bonds: _Bonds, room: _Room, labels: Array, key: np.uint64) -> None:
+    """Draw the bonds, and point each site at the first of its cluster."""
+    parents, on = room.parents, room.following
+    for site in range(len(labels)):
+        parents[site] = site
+    for first in range(0, len(bonds.ends), len(on) - 1):
+        count = 0
+        for edge in range(first, min(first + len(on) - 1, len(bonds.ends))):  # No branches: they would be random.
+            on[np.uint64(count)], edge = edge, np.uint64(edge)
+            same = labels[bonds.ends[edge, 0]] == labels[bonds.ends[edge, 1]]
+            count += same & (scalar_uniform(key, edge) < room.chances[edge])
+        for i in range(count):
+            a, b = _root(parents, bonds.ends[on[i], 0]), _root(parents, bonds.ends[on[i], 1])
+            parents[max(a, b)] = min(a, b)
+    for site in range(len(labels)):
+        parents[site] = parents[parents[site]]
+
+
+@inline
+def _draw(costs: Array, beta: float, point: float) -> int:
+    """Turn `costs` into probabilities, and draw from them."""
+    least, total, chosen = np.inf, 0.0, 0
+    for k in range(len(costs)):
+        least = min(least, costs[k])
+    for k in range(len(costs)):
+        costs[k] = 1.0 if costs[k] == least else np.exp((least - costs[k]) * beta)
+        total += costs[k]
+    for k in range(len(costs)):
+        costs[k] /= total
+        chosen, point = k if (point >= 0) & (costs[k] > 0) else chosen, point - costs[k]
+    return chosen
+
+
+@generic
+def _update(
+    update: _Potts, field: Field, bonds: _Bonds, room: _Room, ledger: Ledger, beta: float, key: np.uint64
+) -> None:
+    labels, parents, costs = ledger.labels, room.parents, room.costs
+    for site in range(len(labels)):
+        root = parents[site]
+        for k in range(field.cost.size):
+            costs[root, k] = field.unary[site, k] + (costs[root, k] if root != site else 0.0)
+    for site in range(len(labels)):
+        root = parents[site]
+        if labels[site] >= 0:
+            labels[site] = _draw(costs[site], beta, scalar_uniform(key, site)) if root == site else labels[root]
+        for k in range(field.cost.size if len(ledger.tally) else 0):
+            ledger.tally[site, k] += costs[root, k]
+
+
+@inline
+def _move(field: Field, room: _Room, labels: Array, root: int, label: int) -> complex:
+    step, site = 0j, root
+    while site >= 0:
+        step, site = step + relabel(field, labels, site, label), np.int32(room.following[site])
+    return step
+
+
+@_update.register(_Cuts)
+def _cut(update: _Cuts, field: Field, bonds: _Bonds, room: _Room, ledger: Ledger, beta: float, key: np.uint64) -> None:
+    labels, parents, costs, size = ledger.labels, room.parents, room.costs[0], field.cost.size
+    for site in range(len(labels)):
+        room.following[site] = np.uint32(-1)
+    for site in range(len(labels) - 1, -1, -1):
+        if parents[site] != site:
+            room.following[site], room.following[parents[site]] = room.following[parents[site]], site
+    for root in range(len(labels)):
+        if parents[root] != root or labels[root] < 0:
+            continue
+        old, site, point = labels[root], root, scalar_uniform(key, root)
+        for k in range(size):
+            costs[k] = 0.0
+        while site >= 0:
+            for i in range(update.starts[site], update.starts[site + 1]):
+                edge = update.incident[i]
+                other = np.int64(bonds.ends[edge, 0]) + np.int64(bonds.ends[edge, 1]) - site
+                if parents[other] != root:
+                    costs[labels[other]] += min(bonds.strengths[edge], bonds.most / beta)
+            site = np.int32(room.following[site])
+        offered = (old + 1 + int(scalar_uniform(key, len(labels) + root) * (size - 1))) % size
+        step = least = 0j
+        for k in range(size):
+            tried = k != old and (k == offered or not update.metropolis)
+            step += _move(field, room, labels, root, k) if tried else 0j
+            room.changes[k] = step + costs[k] if tried else complex(costs[k], 0 if k == old else np.inf)
+            least = room.changes[k] if k == 0 or better(room.changes[k], least) else least
+        for k in range(size):
+            costs[k] = room.changes[k].real if room.changes[k].imag == least.imag else np.inf
+        new = _draw(costs, beta, point)
+        if update.metropolis:
+            new = offered if point * costs[old] < costs[offered] else old
+        site = root
+        while site >= 0:
+            for k in range(size if len(ledger.tally) else 0):
+                ledger.tally[site, k] += costs[k]
+            labels[site], site = new, np.int32(room.following[site])
+
+
+@kernel
+def _sweeps(
+    board: Array, member: int, ledger: Ledger, betas: Array, field: Field, update: _Cuts, bonds: _Bonds, room: _Room
+) -> None:
+    for sweep in range(len(betas)):
+        if stopped(board):
+            return
+        key, beta = scramble(ledger.key, ledger.first + sweep), min(betas[sweep], 1e30)
+        if room.chances[-1] != beta:
+            room.chances[-1] = beta
+            for edge in range(len(bonds.ends)):
+                same = edge > 0 and bonds.strengths[edge] == bonds.strengths[edge - 1]
+                room.chances[edge] = (
+                    room.chances[edge - 1] if same else -np.expm1(-min(bonds.strengths[edge] * beta, bonds.most))
+                )
+        _form_clusters(bonds, room, ledger.labels, scramble(key, 0))
+        _update(update, field, bonds, room, ledger, beta, scramble(key, 1))
+        record(ledger, sweep, energy_of(field, ledger.labels))
+
+
+@kernel
+def _list_bonds(field: Field, blank: Array, span: float, ends: Array, strengths: Array) -> int:
+    """Fill in the bonds, and return how many there are.
+
+    With a `span`, they are for cuts: an edge's strength is scaled by the overlap of its two ends' unary odds,
+    taken at the temperature of that strength.
+    """
+    count = 0
+    for site in range(len(blank)):
+        first, stop = arcs(field.edges, site)
+        for arc in range(first, stop if blank[site] == 0 else first):
+            other, weight = neighbour(field.edges, site, arc), arc_term(field.edges, site, arc)[0]
+            if other > site and blank[other] == 0 and weight > 0:
+                if span:
+                    weight *= span
+                    weight *= _overlap(field, site, other, 1 / weight)
+                ends[count, 0], ends[count, 1], strengths[count], count = site, other, weight, count + 1
+    return count
+
+
+@inline
+def _overlap(field: Field, site: int, other: int, beta: float) -> float:
+    mine = theirs = np.inf
+    for k in range(field.cost.size):
+        mine, theirs = min(mine, unary_cost(field, site, k)), min(theirs, unary_cost(field, other, k))
+    both = own = far = 0.0
+    for k in range(field.cost.size):
+        a, b = (
+            np.exp((mine - unary_cost(field, site, k)) * beta / 2),
+            np.exp((theirs - unary_cost(field, other, k)) * beta / 2),
+        )
+        both, own, far = both + a * b, own + a * a, far + b * b
+    return both / np.sqrt(own * far)
+
+
+class Clusters(Serial):
+    """The `Kernel` of "swendsen-wang", "sw-cuts" or "sw-cuts-metropolis"."""
+
+    def __init__(self, model: Model, method: str, span: float) -> None:
+        self.model, cuts, sites = model, method != "swendsen-wang", len(model.blank)
+        most = int(sites * model.degree / 2) + 1
+        ends, strengths = np.empty((most, 2), np.uint32), np.empty(most)
+        count = _list_bonds(model.field, model.blank, span * cuts, ends, strengths)
+        self._bonds = _Bonds(ends[:count], strengths[:count], _MOST_BINDING if cuts else np.inf)
+        self._update: _Potts | _Cuts = _Potts()
+        self.effort = 500 + 4 * count + 4 * sites * model.n_labels
+        if cuts:
+            order = np.argsort(ends[:count].ravel(), kind="stable")
+            starts = np.searchsorted(ends[:count].ravel()[order], np.arange(sites + 1))
+            self._update = _Cuts(starts, order // 2, method.endswith("metropolis"))
+            self.effort *= model.degree
+
+    def launch(self, state: State, ledger: Ledger, betas: Array, crew: Crew) -> None:
+        sites, size = len(state.labels), self.model.n_labels
+        costs = np.empty((1 if isinstance(self._update, _Cuts) else sites, size))
+        chances = np.full(len(self._bonds.ends) + 1, -1.0)
+        room = _Room(np.empty(sites, np.uint32), np.empty(sites, np.uint32), costs, chances, np.empty(size, complex))
+        arguments = (ledger, betas, self.model.field, self._update, self._bonds, room)
+        crew.run(_sweeps, *arguments, work=self.effort * len(betas), tasks=1)

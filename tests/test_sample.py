@@ -1,0 +1,172 @@
+"""Every sampler on every kind of model against enumeration, and the diagnostics."""
+
+import itertools
+import pickle
+
+import arviz
+import numpy as np
+import pytest
+from scipy import signal, special
+
+import fieldwalk as fw
+from fieldwalk.inference.diagnostics import ess, rhat
+from fieldwalk.inference.methods import SAMPLERS, make_sampler
+from fieldwalk.samplers import clusters
+from fieldwalk.samplers.tempering import Tempering
+from naive import KINDS, Plain, plain_grid, random_grid, random_model, random_weights
+
+
+def error(post, plain, temperature=1.0):
+    exact = plain.marginals(temperature)
+    return abs(post.marginals.reshape(exact.shape) - exact).sum(-1).max() / 2
+
+
+@pytest.mark.parametrize("method", [name for name in SAMPLERS if name != "swendsen-wang"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_sampler_matches_enumeration(kind, method):
+    rng = np.random.default_rng(KINDS.index(kind))
+    for hard in (0, 0.04):
+        model, plain = random_model(kind, rng, hard=hard)
+        post = fw.sample(model, method, sweeps=10_000, temperature=0.9)
+        assert error(post, plain, 0.9) < 0.025
+        assert post.energies.mean() == pytest.approx(plain.mean_energy(0.9), abs=0.06)
+
+
+def potts_models():
+    rng = np.random.default_rng(1)
+    unary, weights, mask = rng.uniform(0, 1.5, (3, 3, 3)), random_weights(rng, (3, 3)), np.arange(9).reshape(3, 3) != 2
+    unary[1, 1, 0] = np.inf
+    plain = plain_grid(unary, fw.Potts(1), weights, mask)
+    edges, tables = zip(*plain.factors[8:])
+    graph = fw.Graph(unary[mask], edges, fw.Potts(1), weights=[table[0, 1] for table in tables])
+    return plain, [
+        fw.Grid(unary, fw.Potts(1), weights=weights, mask=mask),
+        graph,
+        fw.FactorGraph([3] * 8, plain.factors),
+    ]
+
+
+def test_swendsen_wang_matches_enumeration():
+    plain, models = potts_models()
+    for model in models:
+        post = fw.sample(model, "swendsen-wang", sweeps=10_000)
+        np.testing.assert_allclose(post.marginals[model.live], plain.marginals(), atol=0.015)
+        assert post.energies.mean() == pytest.approx(plain.mean_energy(), abs=0.05)
+
+
+def test_the_same_check_rejects_swendsen_wang_with_the_wrong_bond_probability(monkeypatch):
+    plain, models = potts_models()
+    right = clusters._Bonds
+    # Bonds that are turned *off* with probability 1 − exp(−weight), as the talk has it.
+    monkeypatch.setattr(
+        clusters, "_Bonds", lambda ends, strengths, most: right(ends, -np.log(-np.expm1(-strengths)), most)
+    )
+    assert abs(fw.sample(models[1], "swendsen-wang", sweeps=10_000).energies.mean() - plain.mean_energy()) > 0.25
+
+
+def test_swendsen_wang_matches_the_critical_ising_energy():
+    """On an n × n torus the mean of s·s' is √2 / 2 + 0.3112 / n (Ferdinand and Fisher, 1969)."""
+    side = 32
+    sites = np.arange(side**2).reshape(side, side)
+    edges = np.concatenate([np.stack([sites, np.roll(sites, 1, axis)], -1).reshape(-1, 2) for axis in (0, 1)])
+    weight = np.log(1 + 2**0.5)
+    post = fw.sample(fw.Graph(np.zeros((side**2, 2)), edges, fw.Potts(weight)), "swendsen-wang", sweeps=10_000)
+    assert 1 - 2 * post.energies.mean() / weight / len(edges) == pytest.approx(0.5**0.5 + 0.3112 / side, abs=0.003)
+
+
+def test_swendsen_wang_names_the_method_for_other_costs():
+    with pytest.raises(ValueError, match="sw-cuts"):
+        fw.sample(fw.Grid(np.zeros((3, 3)), fw.Linear(1)), "swendsen-wang")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_exact_marginals_log_z_and_draws(kind):
+    rng = np.random.default_rng(2)
+    for options, temperature in (({}, 0.7), ({"hard": 0.05}, 1), ({"scale": 1000}, 1), ({"offset": 50}, 2)):
+        model, plain = random_model(kind, rng, **options)
+        post, states = fw.sample(model, "exact", temperature=temperature, keep=1500), plain.states()
+        assert error(post, plain, temperature) < 1e-9 and post.converged
+        assert post.log_z == pytest.approx(special.logsumexp(-plain.energy(states) / temperature))
+        draws = post.draws.reshape(6000, -1)
+        assert abs((draws[..., None] == range(model.n_labels)).mean(0) - plain.marginals(temperature)).max() < 0.03
+        np.testing.assert_allclose(post.energies.ravel(), plain.energy(draws))
+
+
+def test_clamped_sites_keep_their_place():
+    model, plain = random_model("higher order", np.random.default_rng(3))
+    held = Plain(plain.sizes, [*plain.factors, ((0,), np.array([np.inf, 0, np.inf]))])
+    for method in ("exact", "scanline", "sw-cuts"):
+        assert error(fw.sample(model.clamp([1] + [-1] * 6), method, sweeps=5000), held) < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::fieldwalk.ConvergenceWarning")
+@pytest.mark.parametrize("method", ["auto", "scanline", "swendsen-wang"])
+def test_one_seed_gives_one_result_on_any_number_of_threads(method):
+    model = random_grid(np.random.default_rng(4), (140, 90))
+    results = [fw.sample(model, method, sweeps=10, keep=2, seed=5, threads=threads) for threads in (1, 2, 7)]
+    for one, other in itertools.pairwise(results):
+        assert np.array_equal(one.marginals, other.marginals) and np.array_equal(one.draws, other.draws)
+    assert not np.array_equal(results[0].draws, fw.sample(model, method, sweeps=10, keep=2, seed=6).draws)
+
+
+FERROMAGNET = fw.Grid(np.broadcast_to([0, 0.01], (7, 7, 2)), fw.Potts(2.5))
+
+
+@pytest.mark.parametrize("options", [{}, {"init": np.zeros((7, 7))}, {"chains": 1}, {"chains": 2, "sweeps": 500}])
+def test_a_ferromagnet_stuck_in_one_mode_says_so(options):
+    with pytest.warns(fw.ConvergenceWarning, match="marginals disagree"):
+        assert not fw.sample(FERROMAGNET, "scanline", **options).converged
+
+
+@pytest.mark.parametrize("method", ["swendsen-wang", "tempering"])
+def test_clusters_and_tempering_get_the_ferromagnet_right(method):
+    post = fw.sample(FERROMAGNET, method, sweeps=20_000)
+    assert abs(post.marginals - fw.sample(FERROMAGNET, "exact").marginals).max() < 0.04
+
+
+def test_auto_turns_to_clusters_where_lines_are_stuck():
+    post = fw.sample(fw.Grid(np.zeros((70, 70, 2)), fw.Potts(2)))
+    assert post.converged and abs(post.marginals - 0.5).max() < 0.03
+
+
+def test_tempering_without_its_exchange_test_is_caught(monkeypatch):
+    model, plain = random_model("grid", np.random.default_rng(0))
+    assert isinstance(make_sampler(model, "tempering"), Tempering)
+    right = Tempering._exchange
+    monkeypatch.setattr(
+        Tempering, "_exchange", lambda self, replicas, betas, parity: right(self, replicas, betas * 0, parity)
+    )
+    monkeypatch.setattr("fieldwalk.samplers.tempering._BETWEEN", 1)
+    post = fw.sample(model, "tempering", sweeps=2000, temperature=0.3)
+    assert post.energies.mean() > plain.mean_energy(0.3) + 0.06
+
+
+def test_an_easy_image_converges_by_default():
+    model = random_grid(np.random.default_rng(6), (80, 80), 3, fw.Potts(0.6), mask=np.tri(80, k=40, dtype=bool))
+    post = pickle.loads(pickle.dumps(fw.sample(model, keep=3)))
+    assert (post.converged, post.stopped, post.draws.shape) == (True, "converged", (4, 3, 80, 80))
+    assert np.array_equal(post.labels < 0, ~model.live) and (post.draws[..., ~model.live] == -1).all()
+    np.testing.assert_allclose(post.entropy, -special.xlogy(post.marginals, post.marginals).sum(-1))
+    assert post.to_arviz().posterior["energy"].shape == post.energies.shape
+
+
+def test_marginal_error_is_the_size_of_the_real_error():
+    model = random_grid(np.random.default_rng(7), (4, 60), 3)
+    post = fw.sample(model, "gibbs", sweeps=4000)
+    real = abs(post.marginals - fw.sample(model, "exact").marginals).sum(-1) / 2
+    assert 0.6 < real.mean() / post.marginal_error.mean() < 1.3
+
+
+def test_a_time_limit_still_gives_marginals():
+    with pytest.warns(fw.ConvergenceWarning):
+        post = fw.sample(random_grid(np.random.default_rng(8), (500, 500)), "scanline", time_limit=0, sweeps=10**6)
+    assert post.stopped == "time_limit"
+    np.testing.assert_allclose(post.marginals.sum(-1), 1)
+
+
+@pytest.mark.parametrize(("memory", "length", "shift"), [(0, 100, 0), (0.9, 1001, 0), (-0.5, 400, 0), (0.5, 300, 1)])
+def test_rhat_and_ess_are_arvizs(memory, length, shift):
+    noise = np.random.default_rng(length).standard_t(3, (4, length))
+    draws = np.round(signal.lfilter([1], [1, -memory], noise) + shift * np.arange(4)[:, None], 1)
+    assert rhat(draws) == pytest.approx(arviz.rhat(draws), rel=1e-9)
+    assert ess(draws) == pytest.approx(arviz.ess(draws), rel=1e-6)
