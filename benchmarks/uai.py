@@ -26,7 +26,7 @@ def marginal_error(post, model, row):
     words, errors = iter((DATA / f"{row['instance']}.MAR").read_text().split()[2:]), []
     for ours, costs in zip(post.marginals, model.unary):
         exact = np.array([float(next(words)) for _ in range(int(next(words)))])
-        errors += [abs(ours[: len(exact)] - exact).sum() / 2] * (np.isfinite(costs).sum() > 1)
+        errors += [abs(ours[: len(exact)] - exact).sum() / 2] * bool(np.isfinite(costs).sum() > 1)
     return np.mean(errors)
 
 

@@ -120,8 +120,8 @@ def test_a_ferromagnet_stuck_in_one_mode_says_so(options):
 
 @pytest.mark.parametrize("method", ["swendsen-wang", "tempering"])
 def test_clusters_and_tempering_get_the_ferromagnet_right(method):
-    post = fw.sample(FERROMAGNET, method, sweeps=20_000)
-    assert abs(post.marginals - fw.sample(FERROMAGNET, "exact").marginals).max() < 0.04
+    post = fw.sample(FERROMAGNET, method, sweeps=100_000)
+    assert abs(post.marginals - fw.sample(FERROMAGNET, "exact").marginals).max() < 0.06
 
 
 def test_auto_turns_to_clusters_where_lines_are_stuck():

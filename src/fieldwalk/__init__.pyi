@@ -21,3 +21,7 @@ from .samplers.jumps import Proposal as Proposal
 from .samplers.jumps import delayed as delayed
 from .samplers.jumps import metropolised_gibbs as metropolised_gibbs
 from .samplers.jumps import walk as walk
+from . import theory as theory
+from .inference.learning import Fit as Fit
+from .inference.learning import fit as fit
+from .models.model import Model as Model

@@ -149,7 +149,9 @@ def _sample(
         doubts = lasting + complaints(spread, error[ensemble.model.live])
         doubts += ["a chain is at a forbidden labelling"] * bool(energies.max() >= FORBIDDEN)
         made = ensemble.states[0].sweeps
-        if sweeps or run.overdue() or not doubts or made >= budget:
+        # Stopping at the first lucky check would flatter the result, so where sweeps are cheap the bar is higher.
+        settled = not doubts and (effort > 1e6 or not complaints(spread, 2 * error[ensemble.model.live]))
+        if sweeps or run.overdue() or settled or made >= budget:
             break
         length = int(min(made, budget - made + 1))
         # Disagreement may be left over from the starts, so start afresh if there is room to do as much again.

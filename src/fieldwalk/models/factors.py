@@ -119,8 +119,8 @@ def better(step: complex, other: complex) -> bool:
 
 
 @kernel
-def _tabulate(field: Field, blank: Array, pairs: Array, tables: Array) -> int:
-    """Count the edges, and fill `pairs` and `tables` if they have rows."""
+def _list_edges(field: Field, blank: Array, pairs: Array, weights: Array, tables: Array) -> int:
+    """Count the edges, and fill whichever of `pairs` and `weights`, and of `tables`, have rows."""
     count = 0
     for site in range(len(blank)):
         first, stop = arcs(field.edges, site)
@@ -128,7 +128,7 @@ def _tabulate(field: Field, blank: Array, pairs: Array, tables: Array) -> int:
             other, (weight, table) = neighbour(field.edges, site, arc), arc_term(field.edges, site, arc)
             if blank[other] == 0 and weight != 0 and not table & 1:
                 if len(pairs):
-                    pairs[count, 0], pairs[count, 1] = site, other
+                    pairs[count, 0], pairs[count, 1], weights[count] = site, other, weight
                 for a in range(field.cost.size if len(tables) else 0):
                     for b in range(field.cost.size):
                         tables[count, a, b] = edge_cost(field.cost, weight, table, a, b, np.inf)
@@ -136,20 +136,23 @@ def _tabulate(field: Field, blank: Array, pairs: Array, tables: Array) -> int:
     return count
 
 
-def pairs_of(field: Field, blank: Array) -> Array:
-    """The (E, 2) first and second sites of a pairwise field's edges."""
-    none = np.empty((0, 0, 0))
-    pairs = np.empty((_tabulate(field, blank, np.empty((0, 2), np.int64), none), 2), np.int64)
-    _tabulate(field, blank, pairs, none)
-    return pairs
+def count_edges(field: Field, blank: Array) -> int:
+    return _list_edges(field, blank, np.empty((0, 2), np.int64), np.empty(0), np.empty((0, 0, 0)))
+
+
+def edges_of(field: Field, blank: Array, tabulate: bool = False) -> tuple[Array, Array, Array]:
+    """A pairwise field's (E, 2) first and second sites, their weights, and if asked their (E, L, L) costs."""
+    count, size = count_edges(field, blank), field.cost.size
+    check_memory(8 * count * size**2 * tabulate, "a table for every edge")
+    edges = np.empty((count, 2), np.int64), np.empty(count), np.empty((count * tabulate, size, size))
+    _list_edges(field, blank, *edges)
+    return edges
 
 
 def factors_of(field: Field, blank: Array) -> Factors:
     """A field's terms, its unary costs apart."""
     if isinstance(field.edges, Hypergraph):
         return field.edges.factors
-    pairs, size = pairs_of(field, blank), field.cost.size
-    check_memory(8 * len(pairs) * size**2, "a table for every edge")
-    tables, steps = np.empty((len(pairs), size, size)), np.arange(len(pairs) + 1)
-    _tabulate(field, blank, pairs, tables)
+    (pairs, _, tables), size = edges_of(field, blank, tabulate=True), field.cost.size
+    steps = np.arange(len(pairs) + 1)
     return Factors(2 * steps, pairs.ravel(), np.tile([size, 1], len(pairs)), size**2 * steps, tables.ravel())

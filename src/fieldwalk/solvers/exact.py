@@ -9,7 +9,7 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import scramble
 from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.factors import pairs_of
+from fieldwalk.models.factors import count_edges
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.elimination import Bench, Plan, Terms, choose, eliminate, make_bench, make_plan, spread_marginals
@@ -53,7 +53,7 @@ def _surely_wider(model: Model, most: float) -> bool:
     if sites < 2000 or not model.is_pairwise:
         return False
     free = np.where(np.count_nonzero(model.field.unary < inf, axis=1) > 1, model.blank, np.int16(-1))
-    edges, sites = len(pairs_of(model.field, free)), np.count_nonzero(free == 0)
+    edges, sites = count_edges(model.field, free), np.count_nonzero(free == 0)
     if isinstance(model, Grid) and edges > (len(model.axes) - 0.3) * sites > 0.8 * prod(model.shape):
         return prod(sorted(model.shape)[:-1]) > log2(most)
     return edges * model.n_labels**2 > most or edges > sites * log2(most)
