@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import imageio.v3 as iio
 import numpy as np
 from common import DATA
+from PIL import Image
 from scipy.cluster.vq import kmeans2
 from skimage import color, data, transform
 
@@ -49,7 +49,7 @@ def squared_steps(image):
 
 
 def middlebury(name):
-    return iio.imread(DATA / "middlebury" / f"{name}.png")
+    return np.array(Image.open(DATA / "middlebury" / f"{name}.png"))
 
 
 def tsukuba():

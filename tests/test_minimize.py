@@ -8,13 +8,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from naive import KINDS, plain_grid, random_grid, random_model, random_weights
 
 import fieldwalk as fw
 from fieldwalk.inference.annealing import local_energy
 from fieldwalk.inference.hybrid import Hybrid
 from fieldwalk.inference.run import Run
 from fieldwalk.inference.search import Search
-from naive import KINDS, plain_grid, random_grid, random_model, random_weights
 
 ANNEALED = ["gibbs", "suwa-todo", "scanline-gibbs", "scanline", "sw-cuts", "blocks", "tempering", "population"]
 ANY_ORDER = ["auto", "exact", "icm", "lazy-flipper", *ANNEALED]

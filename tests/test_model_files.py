@@ -6,10 +6,10 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
+from naive import KINDS, random_grid, random_model
 
 import fieldwalk as fw
 from fieldwalk.models.costs import PottsCost
-from naive import KINDS, random_grid, random_model
 
 UAI = "MARKOV\n3\n2 3 2\n3\n1 0\n2 1 0\n3 0 1 2\n\n2\n0.25 0.75\n\n6\n1 2 3 4 0 6\n\n12\n" + "0.5 1.5 1 " * 4 + "\n"
 

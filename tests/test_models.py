@@ -5,11 +5,11 @@ import pickle
 import networkx as nx
 import numpy as np
 import pytest
+from naive import KINDS, plain_grid, random_model, table_of
 from scipy import sparse
 
 import fieldwalk as fw
 from fieldwalk.models.costs import LinearCost, PottsCost, QuadraticCost, TableCost
-from naive import KINDS, plain_grid, random_model, table_of
 
 RNG = np.random.default_rng(0)
 UNARY = RNG.integers(0, 50, (5, 6, 4))

@@ -6,6 +6,7 @@ import pickle
 import arviz
 import numpy as np
 import pytest
+from naive import KINDS, Plain, plain_grid, random_grid, random_model, random_weights
 from scipy import signal, special
 
 import fieldwalk as fw
@@ -13,7 +14,6 @@ from fieldwalk.inference.diagnostics import ess, rhat
 from fieldwalk.inference.methods import SAMPLERS, make_sampler
 from fieldwalk.samplers import clusters
 from fieldwalk.samplers.tempering import Tempering
-from naive import KINDS, Plain, plain_grid, random_grid, random_model, random_weights
 
 
 def error(post, plain, temperature=1.0):

@@ -2,11 +2,11 @@ import itertools
 
 import numpy as np
 import pytest
+from naive import line_kernel, plain_grid
+from test_samplers import CHAIN, METHODS, follows
 
 import fieldwalk as fw
 from fieldwalk import theory
-from naive import line_kernel, plain_grid
-from test_samplers import CHAIN, METHODS, follows
 
 SQUARE = np.random.default_rng(0).random((2, 2, 3))
 

@@ -48,10 +48,10 @@ class Hybrid:
     def solve(self, use_time: bool = True) -> str:
         """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
         search = self.search
-        if self.model.n_labels <= 2 or search.limit():
+        if self.model.n_labels <= 2 or search.limit() or not len(self.cuts.live):
             if search.energy == inf:
                 search.offer(winner_takes_all(self.model))
-            search.proved |= self.model.n_labels == 1
+            search.proved |= self.model.n_labels == 1 or not len(self.cuts.live)
             solve_two_labels(search, self.cuts)
         if not search.limit():
             self._follow_messages()

@@ -77,7 +77,7 @@ def exact_or_refuse(model: Model, crew: Crew) -> Exact:
 
 
 def exact_if_cheap(model: Model, run: Run, work: float, share: float) -> Exact | None:
-    """The model's elimination, if that takes at most `work`, or under a time limit about that `share` of the time left."""
+    """The model's elimination, if that takes at most `work`, or about a `share` of any time that is left."""
     if not is_small(model) or model.label_costs is not None:
         return None
     work = work if run.time_limit == inf or not share else (run.time_limit - run.spent) * share * 1e9

@@ -8,6 +8,7 @@ import numpy as np
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
+from fieldwalk.inference.display import Displayed
 from fieldwalk.inference.run import Run
 from fieldwalk.solvers.exact import Exact
 
@@ -35,8 +36,8 @@ def complaints(rhat: float, errors: Array) -> list[str]:
     return found
 
 
-@dataclass(frozen=True)
-class Posterior:
+@dataclass(frozen=True, repr=False)
+class Posterior(Displayed):
     """What `sample` returns.
 
     Attributes
@@ -90,9 +91,18 @@ class Posterior:
             data.add_groups(draws=arviz.dict_to_dataset({"labels": self.draws}))
         return data
 
-    def __repr__(self) -> str:
-        chains, sweeps = self.energies.shape
-        return f"<Posterior: {chains} chains of {sweeps} sweeps, converged: {self.converged}, stopped: {self.stopped}>"
+    def summary(self) -> dict[str, Any]:
+        errors = self.marginal_error[self.labels >= 0]
+        return {
+            "chains": len(self.energies),
+            "sweeps": self.energies.shape[1],
+            "converged": self.converged,
+            "stopped": self.stopped,
+            "rhat": self.rhat,
+            "ess": self.ess,
+            "marginal_error": float(errors.mean()) if errors.size else 0.0,
+            "log_z": self.log_z,
+        }
 
 
 def exact_posterior(

@@ -10,8 +10,8 @@ import numpy as np
 from fieldwalk.compute.memory import Array
 from fieldwalk.inference.diagnostics import ess, rhat, without_rounding
 from fieldwalk.inference.ensemble import Ensemble
-from fieldwalk.inference.methods import check_method, exact_if_cheap, exact_or_refuse
 from fieldwalk.inference.escalation import choose_sampler
+from fieldwalk.inference.methods import check_method, exact_if_cheap, exact_or_refuse
 from fieldwalk.inference.minimize import minimize
 from fieldwalk.inference.posterior import ConvergenceWarning, Posterior, complaints, exact_posterior
 from fieldwalk.inference.run import Run

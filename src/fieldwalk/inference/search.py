@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import Any
 
 import numpy as np
 
 from fieldwalk.compute.memory import Array
+from fieldwalk.inference.display import Displayed
 from fieldwalk.inference.run import Run
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.field import field_energy
@@ -36,8 +38,8 @@ class Trace:
     lower_bound: Array
 
 
-@dataclass(frozen=True)
-class Solution:
+@dataclass(frozen=True, repr=False)
+class Solution(Displayed):
     """What `minimize` returns.
 
     Attributes
@@ -59,8 +61,9 @@ class Solution:
     trace: Trace
     stopped: str
 
-    def __repr__(self) -> str:
-        return f"<Solution: energy {self.energy}, lower bound {self.lower_bound}, stopped: {self.stopped}>"
+    def summary(self) -> dict[str, Any]:
+        gap = None if self.lower_bound is None else self.energy - self.lower_bound
+        return {"energy": self.energy, "lower_bound": self.lower_bound, "gap": gap, "stopped": self.stopped}
 
 
 class Search:

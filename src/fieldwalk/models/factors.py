@@ -1,6 +1,7 @@
 """Any model as a flat list of cost tables, which is how elimination and higher-order factors see it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class Factors(NamedTuple):
 
     def scopes(self) -> list[list[int]]:
         sites, starts = self.sites.tolist(), self.starts.tolist()
-        return [sites[first:stop] for first, stop in zip(starts, starts[1:])]
+        return [sites[first:stop] for first, stop in pairwise(starts)]
 
 
 class Hypergraph(NamedTuple):

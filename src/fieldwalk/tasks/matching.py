@@ -16,6 +16,7 @@ _RADIUS = 2  # Of the census window
 _CAP = np.float32(10)  # On the cost of the gradient, and on that of the colour
 _GRADIENT, _COLOUR = 0.08, 0.25  # The differences that reach the cap, in standard deviations of the image
 _OUTSIDE = 15  # The cost of a match beyond the other image: worse than a good one, and better than a bad one
+_UNRELATED = 28  # About what a match between unrelated pixels costs
 _COARSE = 240  # The width at which the range is found
 
 
@@ -69,7 +70,7 @@ def view(colours: Array) -> View:
 
 
 @kernel
-def _match(own: View, other: View, first: int, stop: int, low: int, costs: Array) -> None:
+def _match(own: View, other: View, first: int, stop: int, low: int, outside: int, costs: Array) -> None:
     """`other` is mirrored, so that the inner loop runs forward through memory."""
     width, count = costs.shape[1:]
     for y in range(first, stop):
@@ -77,7 +78,7 @@ def _match(own: View, other: View, first: int, stop: int, low: int, costs: Array
             start = width - 1 - x + low
             least, most = min(max(-start, 0), count), min(max(width - start, 0), count)
             for k in range(count):
-                costs[y, x, k] = _OUTSIDE
+                costs[y, x, k] = outside
             at, out, census, mine = start + least, costs[y, x, least:], own.census[y, x], own.planes[y, :, x]
             codes, gradients = other.census[y, at:], other.planes[y, 0, at:]
             reds, greens, blues = other.planes[y, 1, at:], other.planes[y, 2, at:], other.planes[y, 3, at:]
@@ -88,10 +89,10 @@ def _match(own: View, other: View, first: int, stop: int, low: int, costs: Array
                 out[k] = np.int32(_count_bits(np.uint32(census ^ codes[k]))) + np.int32(cost)
 
 
-def matching_costs(left: View, right: View, low: int, count: int, crew: Crew) -> Array:
+def matching_costs(left: View, right: View, low: int, count: int, crew: Crew, outside: int = _OUTSIDE) -> Array:
     """uint8 costs of shape (rows, columns, count), where label k matches left x with right x − (low + k)."""
     costs, other, height = np.empty((*left.census.shape, count), np.uint8), right.mirrored(), len(left.census)
-    crew.map(lambda y: _match(left, other, y, min(y + 64, height), low, costs), range(0, height, 64))
+    crew.map(lambda y: _match(left, other, y, min(y + 64, height), low, outside, costs), range(0, height, 64))
     return costs
 
 
@@ -120,13 +121,13 @@ def disparity_range(left: Array, right: Array, crew: Crew) -> tuple[int, int]:
     low, count = -(width // 3), width // 3 + width // 2 + 1
 
     def best(own: View, theirs: View) -> tuple[Array, Array]:
-        sums = np.pad(matching_costs(own, theirs, low, count, crew), ((3, 3), (3, 3), (0, 0)), mode="edge")
+        sums = np.pad(matching_costs(own, theirs, low, count, crew, _UNRELATED), ((3, 3), (3, 3), (0, 0)), mode="edge")
         sums = sum(sums[i : len(sums) - 6 + i].astype(np.uint16) for i in range(7))
         sums = sum(sums[:, i : width + i] for i in range(7))  # type: ignore[index]
         return sums.argmin(axis=-1) + low, sums.min(axis=-1) / 49  # type: ignore[attr-defined]
 
     (found, cost), (back, _) = best(small, other), best(other.mirrored(), small.mirrored())
-    agreed = consistent(found, back[:, ::-1], 1) & (cost < _OUTSIDE) & (small.census > 0)
+    agreed = consistent(found, back[:, ::-1], 1) & (cost < 0.72 * _UNRELATED) & (small.census > 0)
     agreed &= ndimage.maximum_filter(found, 3) - ndimage.minimum_filter(found, 3) <= 1
     patches, _ = ndimage.label(agreed)
     sizes = np.bincount(patches.ravel())

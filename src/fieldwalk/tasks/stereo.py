@@ -1,6 +1,6 @@
 """Disparity from a rectified pair of photographs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,20 +9,18 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.inference.annealing import anneal
-from fieldwalk.inference.descent import pass_messages
 from fieldwalk.inference.run import Run
-from fieldwalk.inference.search import Search, Solution
-from fieldwalk.inference.starts import winner_takes_all
+from fieldwalk.inference.search import Search
 from fieldwalk.models.checks import check_memory, whole_number
-from fieldwalk.models.contrast import Contrast
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Linear
 from fieldwalk.samplers.scanline import MOVES, Scanline
-from fieldwalk.solvers.messages import Messages
 from fieldwalk.tasks.confidence import local_marginals
 from fieldwalk.tasks.disparity import average_surfaces, fill_from_behind, fit_fractions, vote
 from fieldwalk.tasks.images import as_bands, check_finite
+from fieldwalk.tasks.labelling import edge_aware, label_roughly
 from fieldwalk.tasks.matching import consistent, disparity_range, level_exposure, matching_costs, view
+from fieldwalk.tasks.result import Result
 
 _SMOOTHNESS = Linear(6, cap=4)
 _LEAST_WEIGHT = 0.2  # Of an edge across a sharp change of colour
@@ -33,8 +31,8 @@ _TEMPERATURE = 4.5  # Of the posterior
 _GUESSWORK = 0.15  # How often the background filled in for an occluded pixel is wrong, which the field cannot know
 
 
-@dataclass(frozen=True)
-class Stereo:
+@dataclass(frozen=True, repr=False)
+class Stereo(Result):
     """What `stereo` returns.
 
     Attributes
@@ -44,26 +42,20 @@ class Stereo:
     occluded : ndarray of bool
         Where the two views disagree, so the disparity was filled in from the background.
     disparities : (int, int)
-        The least and greatest disparity that was tried.
-    model : Grid
-        The field that was minimised last. Its label k is the disparity `disparities[0] + k`.
-    solution : Solution
-        That minimisation.
+        The least and greatest disparity that was tried. Label k of `model` is `disparities[0] + k`.
     """
 
     disparity: Array
     occluded: Array
     disparities: tuple[int, int]
-    model: Grid
-    solution: Solution
-    _sampling: tuple[Any, int | None] = field(repr=False)
+    picture: Array
 
     @cached_property
     def confidence(self) -> Array:
         """The probability that each disparity is within 1 px, from posterior samples drawn on first use."""
         from scipy.ndimage import uniform_filter
 
-        marginals = local_marginals(self.model, self.solution.labels, _TEMPERATURE, 12, *self._sampling)
+        marginals = local_marginals(self.model, self.solution.labels, _TEMPERATURE, 12, *self.sampling)
         # Each label stands for the half pixel on either side of it.
         position, count = self.disparity - self.disparities[0], self.model.n_labels
         near = np.rint(position).astype(int)[..., None] + [-1, 0, 1]
@@ -73,8 +65,8 @@ class Stereo:
         mass = uniform_filter(mass, 5) * (1 - _GUESSWORK * uniform_filter(self.occluded.astype(np.float32), 9))
         return mass.clip(0, 1).astype(np.float32)
 
-    def __repr__(self) -> str:
-        return f"<Stereo of shape {self.disparity.shape}, disparities {self.disparities[0]} to {self.disparities[1]}>"
+    def summary(self) -> dict[str, Any]:
+        return {"disparities": self.disparities, "occluded": float(self.occluded.mean()), **super().summary()}
 
 
 def stereo(
@@ -134,9 +126,8 @@ def stereo(
         fitted, disparity = np.empty((2, height, width), np.float32)
         fit_fractions(costs, solution.labels, known, fitted)
         average_surfaces(fitted, disparity)
-        assert isinstance(search.model, Grid)
         sampling = (run.random.integers(2**63), threads)
-        return Stereo(disparity + np.float32(low), ~known, (low, high), search.model, solution, sampling)
+        return Stereo(search.model, solution, sampling, disparity + np.float32(low), ~known, (low, high), images[0])
 
 
 def _check_range(disparities: Any, width: int) -> tuple[int, int]:
@@ -151,17 +142,8 @@ def _check_range(disparities: Any, width: int) -> tuple[int, int]:
 
 
 def _weights(colours: Array) -> list[Array]:
-    falling = Contrast(colours, 0).weights(np.ones(colours.shape[1:], bool), [(1, 0), (0, 1)], np.float32)
-    return [_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * np.square(np.square(weights)) for weights in falling]
+    return edge_aware(np.moveaxis(colours, 0, -1), np.ones(colours.shape[1:], bool), _LEAST_WEIGHT, sharpness=4)
 
 
 def _label(costs: Array, weights: list[Array], run: Run, start: Array | None = None) -> Search:
-    """A few passes of messages. The energy could go lower, but the disparities would be no better."""
-    search = Search(Grid(costs, _SMOOTHNESS, weights=weights), run, None)
-    if start is not None:
-        search.offer(search.model.pack(start))
-    if not run.overdue():
-        pass_messages(search, Messages(search.model, run.crew), _PASSES)
-    if search.energy == np.inf:
-        search.offer(winner_takes_all(search.model))
-    return search
+    return label_roughly(Grid(costs, _SMOOTHNESS, weights=weights), run, _PASSES, start)

@@ -102,6 +102,6 @@ def hitting_time(chain: ArrayLike, state: int, start: ArrayLike) -> float:
 
 
 def hitting_time_bounds(target: ArrayLike, proposal: ArrayLike) -> tuple[Array, Array]:
-    """Maciuca and Zhu's lower and upper bounds on each `hitting_time` of an `independence_sampler` begun at `proposal`."""
+    """Maciuca and Zhu's two bounds on each `hitting_time` of an `independence_sampler` begun at `proposal`."""
     overlap = np.minimum(target, proposal)
     return 1 / overlap, 1 / overlap / overlap.sum()

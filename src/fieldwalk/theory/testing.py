@@ -7,7 +7,7 @@ from fieldwalk.compute.memory import Array
 
 
 def order_tests(costs: ArrayLike, powers: ArrayLike) -> Array:
-    """The order of least `expected_cost` for independent tests: by falling power, the chance of rejecting, over cost."""
+    """The order of least `expected_cost` for independent tests: by falling chance of rejection over cost."""
     return np.argsort(-np.arctan2(powers, costs), kind="stable")
 
 

@@ -1,0 +1,48 @@
+"""Run fieldwalk's command, or its tests, from a clone. It needs only Python: the first use sets up `.venv`.
+
+python run.py demo
+python run.py test
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+EXTRAS = {"test": "test", "benchmark": "bench", "lint": "dev"}
+
+
+def prepare(extra):
+    """The virtual environment's folder of programs, with fieldwalk and `extra` installed as pyproject.toml now says."""
+    folder = ROOT / ".venv"
+    programs, stamp = folder / ("Scripts" if os.name == "nt" else "bin"), folder / f"installed-{extra or 'core'}"
+    wanted = (ROOT / "pyproject.toml").read_bytes()
+    if not stamp.exists() or stamp.read_bytes() != wanted:
+        print("Installing fieldwalk into .venv ...", file=sys.stderr, flush=True)
+        if not programs.exists():
+            venv.create(folder, with_pip=True)
+        install = [programs / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable"]
+        subprocess.run([*install, f".[{extra}]" if extra else "."], cwd=ROOT, check=True)
+        stamp.write_bytes(wanted)
+    return programs
+
+
+def main(task="--help", *rest):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        return "fieldwalk needs Python 3.11 or later"
+    programs = prepare(EXTRAS.get(task))
+    commands = {
+        "test": [["pytest", "--numprocesses=auto", "--maxprocesses=4", *rest]],
+        "benchmark": [["python", "benchmarks/main.py", *rest]],
+        "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
+    }
+    for program, *arguments in commands.get(task, [["fieldwalk", task, *rest]]):
+        if status := subprocess.call([programs / program, *arguments], cwd=ROOT if task in commands else None):
+            return status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

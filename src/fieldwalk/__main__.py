@@ -1,0 +1,3 @@
+from fieldwalk.cli.app import main
+
+main()

@@ -1,0 +1,18 @@
+"""Colours for labels and quantities."""
+
+import numpy as np
+from matplotlib import colormaps
+
+from fieldwalk.compute.memory import Array
+
+
+def label_colours() -> Array:
+    """256 distinct colours for labels, as uint8."""
+    first = np.array(colormaps["tab20"].colors)[[*range(0, 20, 2), *range(1, 20, 2)]]  # type: ignore[attr-defined]
+    rest = colormaps["turbo"](np.arange(236) * 0.618034 % 1)[:, :3]
+    return np.rint(255 * np.concatenate([first, rest])).astype(np.uint8)
+
+
+def coloured(values: Array, name: str = "turbo") -> Array:
+    """A quantity as a uint8 picture, scaled to its own range."""
+    return colormaps[name]((values - values.min()) / (np.ptp(values) or 1), bytes=True)[..., :3]

@@ -1,0 +1,69 @@
+"""A classifier's output, in any of its three forms, as unary costs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.models.checks import check_size, real_array
+
+_MOST_COST = float(np.log(1000))  # Classifiers are overconfident, so no class is less than a thousandth as likely.
+_HARD_COST = float(np.log(20))  # Of overruling a hard label
+_MOST_CLASSES = 1024
+
+
+class Scores(NamedTuple):
+    unary: Array
+    """Float32, with a minimum of 0 at each site."""
+    live: Array
+    codes: Array | None
+    """The caller's code for each label, if the input was a label map."""
+
+
+def _live(mask: ArrayLike | None, missing: Array) -> Array:
+    if not 1 <= missing.ndim <= 3 or not missing.size:
+        raise ValueError(f"smooth takes 1 to 3 spatial axes, none empty, not shape {missing.shape}")
+    if mask is not None and np.shape(mask) != missing.shape:
+        raise ValueError(f"mask must have shape {missing.shape}, not {np.shape(mask)}")
+    return ~missing if mask is None else ~missing & (real_array(mask, "mask") != 0)
+
+
+def _first(where: Array) -> tuple[int, ...]:
+    return tuple(np.argwhere(where)[0].tolist())
+
+
+def from_labels(labels: Any, mask: ArrayLike | None) -> Scores:
+    values = real_array(np.ma.getdata(labels), "labels")
+    live = _live(mask, np.ma.getmaskarray(labels) | (values != values))
+    codes = np.unique(values[live]) if live.any() else np.zeros(1, values.dtype)
+    if len(codes) > _MOST_CLASSES or (codes % 1 if codes.dtype.kind == "f" else np.zeros(1)).any():
+        raise ValueError(
+            f"labels must be whole class codes, at most {_MOST_CLASSES} different ones; are they probabilities?"
+        )
+    check_size(values.size, len(codes))
+    return Scores((values[..., None] != codes) * np.float32(_HARD_COST), live, codes)
+
+
+def from_scores(given: ArrayLike, logits: bool, mask: ArrayLike | None, label_axis: int) -> Scores:
+    """A site has no data if all of its scores are NaN, or all of its probabilities are 0."""
+    name = "logits" if logits else "probabilities"
+    values = real_array(given, name)
+    if values.ndim < 2 or values.shape[label_axis] > _MOST_CLASSES:
+        raise ValueError(
+            f"{name} must have an axis of at most {_MOST_CLASSES} classes, not shape {values.shape}; see label_axis"
+        )
+    values = np.moveaxis(values, label_axis, -1)
+    check_size(values[..., 0].size, values.shape[-1])
+    layers = np.moveaxis(values, -1, 0).astype(np.result_type(values, np.float32), order="C")  # Quick to reduce.
+    top, bottom = np.fmax.reduce(layers), layers.min(axis=0)
+    live = _live(mask, np.isnan(top) | ((top == -np.inf) if logits else (top == 0) & (bottom == 0)))
+    if (wrong := live & (np.isnan(bottom) | (top == np.inf))).any():
+        raise ValueError(f"{name} are NaN or inf for some classes at pixel {_first(wrong)}; mask it out")
+    if not logits and (wrong := live & (bottom < 0)).any():
+        raise ValueError(
+            f"probabilities are negative at pixel {_first(wrong)}; pass logits as logits, and mask no-data"
+        )
+    with np.errstate(all="ignore"):
+        costs = top - layers if logits else -np.log(layers / top)
+    return Scores(np.moveaxis(np.fmin(costs, _MOST_COST) * live, 0, -1).astype(np.float32, order="C"), live, None)
