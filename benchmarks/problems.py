@@ -49,7 +49,7 @@ def squared_steps(image):
 
 
 def middlebury(name):
-    return np.array(Image.open(DATA / "middlebury" / f"{name}.png"))
+    return np.array(Image.open(DATA / "middlebury" / f"{name}.png").convert("RGB"))
 
 
 def tsukuba():

@@ -88,14 +88,6 @@ def mean_iou(labels, truth):
     )
 
 
-def calibration(confidence, right):
-    """The expected calibration error, and each of ten bins' mean confidence and accuracy."""
-    bins = np.minimum(confidence * 10, 9).astype(int)
-    counts, said, found = (np.bincount(bins, values, 10) for values in (None, confidence, right))
-    used = counts > len(bins) / 2000
-    return abs(said - found).sum() / len(bins), said[used] / counts[used], found[used] / counts[used]
-
-
 def main_object(truth):
     """The largest region that keeps clear of the frame, and a loose box round it, if there is one."""
     frame = np.concatenate([truth[0], truth[-1], truth[:, 0], truth[:, -1]])

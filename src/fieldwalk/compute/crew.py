@@ -22,14 +22,18 @@ from numba.extending import intrinsic
 from fieldwalk.compute.jit import inline
 from fieldwalk.compute.memory import Array
 
-Item, Outcome = TypeVar("Item"), TypeVar("Outcome")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 _TAKEN, _DONE, _STOP = 0, 16, 32  # A board's counters, a cache line or two apart.
 _SMALL_WORK = 1e5  # Less than this is not worth waking a thread for.
 LONG_WORK = 2e8
 """More than this runs in the background, so that it can be abandoned."""
 
-_YIELD = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _YIELD = ctypes.windll.kernel32.SwitchToThread
+else:
+    _YIELD = ctypes.CDLL(None).sched_yield
 binding.add_symbol("fieldwalk_yield", ctypes.cast(_YIELD, ctypes.c_void_p).value)
 _yield = types.ExternalFunction("fieldwalk_yield", types.int32())
 

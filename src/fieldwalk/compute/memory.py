@@ -1,6 +1,7 @@
 """Moving lanes to and from arrays. Nothing here checks bounds."""
 
 import operator
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -80,7 +81,7 @@ def _element(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -
 @intrinsic
 def buffer(_: Any, array: Any, start: Any) -> Any:
     """The float32 `array`, flattened, as a `Buffer` from element `start`."""
-    return _BUFFER(array, types.intp), lambda *arguments: _element(*arguments, FLOAT_IR)
+    return _BUFFER(array, types.intp), partial(_element, kind=FLOAT_IR)
 
 
 @intrinsic
@@ -188,7 +189,7 @@ def _read_square(_: Any, array: Any, column: Any, starts: Any, out: Any) -> Any:
         for k, group in enumerate(zip(*blocks)):
             for _ in range(2):  # Dealing the quads out alternately, twice, transposes them.
                 pairs = (group[:2], group[2:])
-                group = tuple(_shuffle(builder, *pair, [i + odd for i in even]) for odd in (0, QUAD) for pair in pairs)
+                group = tuple(_shuffle(builder, x, y, [i + odd for i in even]) for odd in (0, QUAD) for x, y in pairs)
             for quad, vector in enumerate(group):
                 builder.store(vector, builder.gep(args[3], [_I64(quad * QUAD + k)]), align=4)
 

@@ -85,7 +85,7 @@ def _local_terms(field: Field, labels: Array, stride: int, terms: Array) -> tupl
 
 def local_energy(model: Model, labels: Array) -> float:
     """The q of `Geometric`."""
-    stride = max(np.count_nonzero(labels >= 0) // _SURVEYED, 1)
+    stride = max(int(np.count_nonzero(labels >= 0)) // _SURVEYED, 1)
     while np.gcd(stride, np.prod(model.shape[1:], dtype=int) + 1) > 1:  # Do not keep to a few columns.
         stride += 1
     terms = np.empty(int((len(labels) // stride + 2) * (model.degree + 1)), np.float32)

@@ -86,7 +86,7 @@ class Hybrid:
 
     def _cold(self) -> bool:
         """Whether the search has left its starting labelling far behind, if it had one."""
-        return self.given is None or np.count_nonzero(self.given != self.search.labels) > 0.03 * len(self.cuts.live)
+        return self.given is None or int((self.given != self.search.labels).sum()) > 0.03 * len(self.cuts.live)
 
     def _listen(self) -> None:
         """Pass more messages, mend their labelling where it is in doubt, and fuse it with the best."""

@@ -74,7 +74,7 @@ class _Example:
         logs = special.log_softmax(-(self.unary + self.ahead @ table.T + self.behind @ table), axis=1)
         surprise, own = -np.exp(logs), (range(len(logs)), self.truth)
         surprise[own] += 1
-        return -logs[own].sum(), surprise.T @ self.ahead + self.behind.T @ surprise
+        return -float(logs[own].sum()), surprise.T @ self.ahead + self.behind.T @ surprise
 
 
 class _Family:
@@ -118,7 +118,7 @@ def _pseudo_likelihood(examples: list[_Example], family: _Family, run: Run) -> A
     def loss(scaled: Array) -> tuple[float, Array]:
         losses, gradients = zip(*(example.pseudo_loss(family.table(scaled / unit)) for example in examples))
         gradient = family.project(np.sum(gradients, axis=0).ravel()) / unit
-        return (sum(losses) + _PRIOR * scaled @ scaled / 2) / sites, (gradient + _PRIOR * scaled) / sites
+        return float(sum(losses) + _PRIOR * scaled @ scaled / 2) / sites, (gradient + _PRIOR * scaled) / sites
 
     def watch(_: Array) -> None:
         run.report("pseudo-likelihood")

@@ -32,7 +32,7 @@ def is_potts(model: Model) -> bool:
 
 
 def is_small(model: Model) -> bool:
-    return np.count_nonzero(model.blank == 0) <= SMALL and model.n_labels**2 * model.degree * len(model.blank) < 2**26
+    return int(model.live.sum()) <= SMALL and model.n_labels**2 * model.degree * len(model.blank) < 2**26
 
 
 def check_method(model: Model, method: str, call: str) -> None:

@@ -181,7 +181,7 @@ def _write_picture(path: Path, raster: Raster) -> None:
     if raster.palette is not None:
         image = Image.fromarray(raster.values.astype(np.uint8))
         image.putpalette(raster.palette.tobytes())
-        clear = {} if raster.no_data is None else {"transparency": int(raster.no_data)}
+        clear: dict[str, Any] = {} if raster.no_data is None else {"transparency": int(raster.no_data)}
         image.save(path, **clear)
     elif values.dtype == np.uint16 and values.ndim == 3:
         import imagecodecs

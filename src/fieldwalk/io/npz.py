@@ -8,6 +8,7 @@ import json
 import zipfile
 import zlib
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -104,7 +105,7 @@ def _read(archive: Any) -> Model:
 
 def read_npz(path: PathLike) -> Model:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return _read(archive)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, NotImplementedError) as error:
         raise ValueError(f"{path} is not a whole model archive: {error}") from None

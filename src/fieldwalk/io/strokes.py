@@ -48,7 +48,8 @@ def read_strokes(strokes: Raster, image: Raster) -> tuple[Array, Array | None]:
     even = painted & (ndimage.morphological_gradient(layer * painted[..., None], (3, 3, 1)).max(axis=-1) < _ALIKE)
     patches, _ = ndimage.label(painted, np.ones((3, 3)))
     thin = painted & ~np.isin(patches, patches[even]) & (np.bincount(patches.ravel())[patches] >= 4)
-    paint, colours = layer[even | thin] if (even | thin).any() else layer[painted], []
+    paint = layer[even | thin] if (even | thin).any() else layer[painted]
+    colours: list[Array] = []
     while len(paint) and len(colours) <= _MOST_COLOURS:
         _, which, counts = np.unique(np.rint(paint * 24), axis=0, return_inverse=True, return_counts=True)
         colour = np.median(paint[which.ravel() == counts.argmax()], axis=0)

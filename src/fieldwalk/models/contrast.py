@@ -46,7 +46,7 @@ class Contrast:
         for square, (first, second) in zip(squares, map(edge_ends, offsets)):
             both = live[first] & live[second]
             square *= both
-            count += np.count_nonzero(both)
+            count += int(np.count_nonzero(both))
         total = sum(square.sum(dtype=float) for square in squares)
         rate = float(-count / (2 * total)) if total else 0.0
         return [

@@ -59,8 +59,8 @@ def grid_lines(sites: Array, directions: Sequence[tuple[int, int]], field: Field
                 lengths += [length] * sum(phases[-1])
                 steps += [direction] * sum(phases[-1])
         rounds.append(phases)
-    lines = Lines(np.ascontiguousarray(np.concatenate(starts)), np.array(steps))
-    return lines, make_schedule(rounds, np.array(lengths), 2 * len(field.edges.steps))
+    chains = Lines(np.ascontiguousarray(np.concatenate(starts)), np.array(steps))
+    return chains, make_schedule(rounds, np.array(lengths), 2 * len(field.edges.steps))
 
 
 @inline

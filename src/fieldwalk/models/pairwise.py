@@ -138,7 +138,7 @@ def reduce_pairwise(costs: Sequence[_Distance | Array], signs: Sequence[tuple[bo
 def reduce_tables(tables: Array, negative: Array) -> Reduced:
     """One kernel cost for a stack of tables, where `negative` marks those with a negative weight."""
     finite = np.isfinite(tables)
-    forbids = ~finite.all((1, 2))
+    forbids = np.asarray(~finite.all((1, 2)))
     if (negative & forbids).any():
         raise ValueError("a negative weight on a pairwise cost of inf would make the energy -inf")
     floors = np.where(finite.any((1, 2)), tables.min((1, 2)), 0.0)

@@ -70,7 +70,7 @@ def _form_clusters(bonds: _Bonds, room: _Room, labels: Array, key: np.uint64) ->
     for first in range(0, len(bonds.ends), len(on) - 1):
         count = 0
         for edge in range(first, min(first + len(on) - 1, len(bonds.ends))):  # No branches: they would be random.
-            on[np.uint64(count)], edge = edge, np.uint64(edge)
+            on[np.uint64(count)] = edge
             same = labels[bonds.ends[edge, 0]] == labels[bonds.ends[edge, 1]]
             count += same & (scalar_uniform(key, edge) < room.chances[edge])
         for i in range(count):
@@ -116,7 +116,7 @@ def _update(
 def _move(field: Field, room: _Room, labels: Array, root: int, label: int) -> complex:
     step, site = 0j, root
     while site >= 0:
-        step, site = step + relabel(field, labels, site, label), np.int32(room.following[site])
+        step, site = step + relabel(field, labels, site, label), int(np.int32(room.following[site]))
     return step
 
 
@@ -140,7 +140,7 @@ def _cut(update: _Cuts, field: Field, bonds: _Bonds, room: _Room, ledger: Ledger
                 other = np.int64(bonds.ends[edge, 0]) + np.int64(bonds.ends[edge, 1]) - site
                 if parents[other] != root:
                     costs[labels[other]] += min(bonds.strengths[edge], bonds.most / beta)
-            site = np.int32(room.following[site])
+            site = int(np.int32(room.following[site]))
         offered = (old + 1 + int(scalar_uniform(key, len(labels) + root) * (size - 1))) % size
         step = least = 0j
         for k in range(size):
@@ -157,7 +157,7 @@ def _cut(update: _Cuts, field: Field, bonds: _Bonds, room: _Room, ledger: Ledger
         while site >= 0:
             for k in range(size if len(ledger.tally) else 0):
                 ledger.tally[site, k] += costs[k]
-            labels[site], site = new, np.int32(room.following[site])
+            labels[site], site = new, int(np.int32(room.following[site]))
 
 
 @kernel

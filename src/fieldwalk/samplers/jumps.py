@@ -5,6 +5,7 @@ is. Every kind of jump, compiled or not, is judged by `accepts`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import exp, inf, log
 from typing import Any, NamedTuple, TypeAlias
 
@@ -110,6 +111,10 @@ def delayed(move: Jump, log_screen: LogDensity) -> Jump:
     return screened
 
 
+def _on_a_copy(move: Jump, labels: Array, random: np.random.Generator) -> Any:
+    return move(labels.copy(), random)
+
+
 class WithJumps:
     """The `Kernel` that offers each of a user's `moves` on labellings before each sweep of `base`."""
 
@@ -118,7 +123,7 @@ class WithJumps:
         self.effort = base.effort + len(moves) * (2e5 + 20 * len(model.blank))
 
     def advance(self, state: State, temperatures: Array, crew: Crew) -> Array:
-        energies, random = [np.zeros(0)], np.random.default_rng([state.key, state.sweeps])
+        energies, random = [np.zeros(0)], np.random.default_rng([int(state.key), state.sweeps])
         for temperature in temperatures:
 
             def target(labels: Array, temperature: float = temperature) -> float:
@@ -127,9 +132,7 @@ class WithJumps:
             labels = self.model.unpack(state.labels)
             level = target(labels)
             for move in self.moves:
-                labels, level = _step(
-                    lambda old, random, move=move: move(old.copy(), random), labels, level, target, random
-                )  # type: ignore[misc]
+                labels, level = _step(partial(_on_a_copy, move), labels, level, target, random)
             state.labels[:] = self.model.pack(labels)
             energies.append(self.base.advance(state, np.array([temperature]), crew))
         return np.concatenate(energies)

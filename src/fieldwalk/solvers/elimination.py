@@ -107,7 +107,7 @@ def make_plan(terms: Terms, blocks: Sequence[Sequence[int]]) -> Plan:
         room = max(room, messages[-1] - base)
     ranges = np.cumsum([0, *map(len, blocks)]), cliques, inputs, messages, members
     lists = *ranges, np.reshape(sources, (-1, 3)), np.reshape(indexed, (-1, 2)), steps, first_steps, sizes
-    return Plan(*(np.array(values, np.int64) for values in lists), known, room, widest)  # type: ignore[call-arg]
+    return Plan._make([*(np.array(values, np.int64) for values in lists), known, room, widest])
 
 
 class Bench(NamedTuple):

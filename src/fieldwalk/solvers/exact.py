@@ -56,7 +56,7 @@ def _surely_wider(model: Model, most: float) -> bool:
     edges, sites = count_edges(model.field, free), np.count_nonzero(free == 0)
     if isinstance(model, Grid) and edges > (len(model.axes) - 0.3) * sites > 0.8 * prod(model.shape):
         return prod(sorted(model.shape)[:-1]) > log2(most)
-    return edges * model.n_labels**2 > most or edges > sites * log2(most)
+    return bool(edges * model.n_labels**2 > most or edges > sites * log2(most))
 
 
 class Exact:

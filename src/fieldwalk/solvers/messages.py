@@ -214,7 +214,7 @@ class Messages:
         self._members = min(crew.threads, int(np.diff(weave.schedule.phases).max()))
         vectors = 5 * size + 8 + (size + 3 + STASHED) * weave.schedule.degree
         self._scratch = aligned_zeros((self._members, vectors * WIDTH))
-        self._margins = np.zeros((0, WIDTH), np.float32)
+        self._margins: Array = np.zeros((0, WIDTH), np.float32)
         self.effort = self._host.message_effort
         """The work in one pass."""
 

@@ -108,7 +108,8 @@ def covering(
     graph: Neighbours, sizes: Sequence[int], random: np.random.Generator, entries: float, rank: int
 ) -> list[list[int]]:
     """Overlapping blocks that cover the sites, each in an order whose tables keep within `entries` and `rank`."""
-    blocks, left = [], set(graph)
+    blocks: list[list[int]] = []
+    left = set(graph)
     while left:
         reluctance = {site: 1e3 if site in left else 1.0 for site in graph}
         part = graph if len(blocks) < 3 else {site: graph[site] & left for site in sorted(left)}

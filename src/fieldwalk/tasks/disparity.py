@@ -53,13 +53,13 @@ def fit_fractions(costs: Array, labels: Array, known: Array, out: Array) -> None
         for x in range(width):
             out[y, x] = label = labels[y, x]
             if known[y, x] and 0 < label < count - 1:
-                below = here = above = 0
+                below = here = above = 0.0
                 for v in range(max(y - 2, 0), min(y + 3, height)):
                     for u in range(max(x - 2, 0), min(x + 3, width)):
                         if known[v, u] and abs(labels[v, u] - label) <= 1:
-                            below += np.int64(costs[v, u, label - 1])
-                            here += np.int64(costs[v, u, label])
-                            above += np.int64(costs[v, u, label + 1])
+                            below += costs[v, u, label - 1]
+                            here += costs[v, u, label]
+                            above += costs[v, u, label + 1]
                 out[y, x] += min(max((below - above) / (2 * max(max(below, above) - here, 1)), -0.6), 0.6)
 
 

@@ -121,10 +121,12 @@ def disparity_range(left: Array, right: Array, crew: Crew) -> tuple[int, int]:
     low, count = -(width // 3), width // 3 + width // 2 + 1
 
     def best(own: View, theirs: View) -> tuple[Array, Array]:
-        sums = np.pad(matching_costs(own, theirs, low, count, crew, _UNRELATED), ((3, 3), (3, 3), (0, 0)), mode="edge")
+        sums: Any = np.pad(
+            matching_costs(own, theirs, low, count, crew, _UNRELATED), ((3, 3), (3, 3), (0, 0)), mode="edge"
+        )
         sums = sum(sums[i : len(sums) - 6 + i].astype(np.uint16) for i in range(7))
-        sums = sum(sums[:, i : width + i] for i in range(7))  # type: ignore[index]
-        return sums.argmin(axis=-1) + low, sums.min(axis=-1) / 49  # type: ignore[attr-defined]
+        sums = sum(sums[:, i : width + i] for i in range(7))
+        return sums.argmin(axis=-1) + low, sums.min(axis=-1) / 49
 
     (found, cost), (back, _) = best(small, other), best(other.mirrored(), small.mirrored())
     agreed = consistent(found, back[:, ::-1], 1) & (cost < 0.72 * _UNRELATED) & (small.census > 0)

@@ -52,7 +52,7 @@ class _Planes(NamedTuple):
         unary = np.arange(self.levels, dtype=np.float32) - values[..., None]
         np.square(unary, out=unary)
         unary *= (~self.missing / (2 * noise**2))[..., None]
-        weights = {}
+        weights: dict[tuple[int, ...], Array] = {}
         for offset in ((0, 1), (1, 0), (1, 1), (1, -1)):
             first, second = edge_ends(offset)
             change = np.square((self.pilot[:, *first] - self.pilot[:, *second]) / self.noise[:, None, None]).mean(
@@ -126,7 +126,7 @@ def _fill(planes: Array, known: Array) -> Array:
 
 def _sample(planes: _Planes, close: Array, mode: bool, run: Run) -> tuple[Array, Array]:
     means, sureness = planes.pilot.copy(), np.ones(planes.missing.shape, np.float32)
-    height, width = sureness.shape
+    height, width = planes.missing.shape
     tiles = list(product(range(0, height, _TILE), range(0, width, _TILE)))
     for number, (y, x) in enumerate(tiles):
         top, left = min(y, _OVERLAP), min(x, _OVERLAP)
@@ -180,7 +180,7 @@ def restore(
     bands = as_bands(given, "image", 2, channel_axis)
     if estimate not in ("mean", "mode") or not (noise is None or 0 <= noise < np.inf):
         raise ValueError(f'estimate must be "mean" or "mode", and noise zero or more, not {estimate!r} and {noise!r}')
-    holes = np.isnan(bands).any(axis=-1)
+    holes = np.asarray(np.isnan(bands).any(axis=-1))
     if missing is not None:
         marks = real_array(missing, "missing") != 0
         if marks.shape not in (holes.shape, given.shape):

@@ -27,7 +27,7 @@ def measurements(unary: Array, live: Array, weights: list[Array] | None, lengths
     axes = [axis for axis, size in enumerate(live.shape) if size > 1]
     rates = []
     for lag in _LAGS:
-        differ = pairs = 0
+        differ = pairs = np.intp(0)
         for axis in axes:
             labels, used = np.moveaxis(raw, axis, 0), np.moveaxis(live, axis, 0)
             step = min(max(round(lag / lengths[axis]), 1), (len(labels) + 1) // 2)
@@ -36,8 +36,12 @@ def measurements(unary: Array, live: Array, weights: list[Array] | None, lengths
                 differ + np.count_nonzero(both & (labels[step:] != labels[:-step])),
                 pairs + np.count_nonzero(both),
             )
-        rates.append(max(differ / max(pairs, 1) / chance, 1e-3))
-    speckle, crossed, cut = max(2 - rates[1] / rates[0], 0) + 0.03, 0.0, 0  # Clean borders give a rate ∝ the lag.
+        rates.append(max(int(differ) / max(int(pairs), 1) / chance, 1e-3))
+    speckle, crossed, cut = (
+        max(2 - rates[1] / rates[0], 0) + 0.03,
+        0.0,
+        np.intp(0),
+    )  # Clean borders give a rate ∝ the lag.
     for along, (first, second) in zip(weights or (), map(edge_ends, axis_offsets(live.ndim))):
         border = (raw[first] != raw[second]) & live[first] & live[second]
         crossed, cut = crossed + along.sum(where=border, dtype=float), cut + np.count_nonzero(border)

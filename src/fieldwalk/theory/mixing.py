@@ -18,11 +18,9 @@ def _checked(chain: ArrayLike) -> Array:
 
 def _start(start: ArrayLike | None, count: int) -> Array:
     """Rows of starting laws: one for a state's number or a law, or one for every state."""
-    return (
-        np.eye(count)
-        if start is None
-        else np.atleast_2d(np.asarray(start, float) if np.ndim(start) else np.eye(count)[start])
-    )  # type: ignore[index]
+    if start is None:
+        return np.eye(count)
+    return np.atleast_2d(np.asarray(start, float) if np.ndim(start) else np.eye(count)[np.asarray(start)])
 
 
 def stationary_law(chain: ArrayLike) -> Array:
