@@ -1,9 +1,10 @@
-"""Large models with 4 labels, each solver in a process of its own. Peak memory includes the input."""
+"""Large models with 4 labels, each solver in a process of its own. Peak memory includes the input (Linux only)."""
 
 import json
-import resource
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from common import table, timed
@@ -98,4 +99,4 @@ def main():
 if __name__ == "__main__":
     build, size = CASES[sys.argv[1]]
     figures = (with_gco if sys.argv[2] == "gco" else with_fieldwalk)(*build(size))
-    print(json.dumps([*figures, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6]))
+    print(json.dumps([*figures, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6]))

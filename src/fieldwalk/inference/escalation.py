@@ -6,7 +6,7 @@ import numpy as np
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
-from fieldwalk.inference.diagnostics import rhat, without_rounding
+from fieldwalk.inference.diagnostics import ess, rhat, without_rounding
 from fieldwalk.inference.ensemble import Ensemble
 from fieldwalk.inference.methods import is_potts, is_small, make_sampler
 from fieldwalk.inference.run import Run
@@ -14,8 +14,8 @@ from fieldwalk.models.model import Model
 from fieldwalk.samplers.contract import Alternating, Kernel
 from fieldwalk.samplers.tempering import Tempering, pilot_ladder
 
-_TRIAL = 4e7  # The work of one chain's trial
-_AGREED = 0.4  # Below this standard error for a single sweep, at nearly all sites, the chains are mixing freely.
+_TRIAL = 1.5e7  # The work of one chain's trial
+_FREE = 0.35  # With less than this variance for a single sweep, the chains are mixing freely.
 
 
 def _tempered(model: Model, base: Kernel, start: Array, temperature: float, run: Run) -> Kernel:
@@ -26,7 +26,8 @@ def _candidates(model: Model, start: Array, temperature: float, run: Run) -> Ite
     lines = make_sampler(model, "scanline")
     yield lines
     if is_potts(model):
-        yield Alternating([lines, make_sampler(model, "swendsen-wang")], max(int(3e5 / lines.effort), 2))
+        yield (clusters := make_sampler(model, "swendsen-wang"))
+        yield Alternating([lines, clusters], max(int(3e5 / lines.effort), 2))
     if is_small(model):
         blocks = make_sampler(model, "blocks")
         yield blocks
@@ -45,7 +46,7 @@ def choose_sampler(model: Model, method: str, starts: list[Array], temperature: 
     for sampler in _candidates(model, starts[-1], temperature, run):
         trial, sweeps = (
             Ensemble(model, sampler, starts, len(starts), run),
-            int(np.clip(_TRIAL / sampler.effort, 24, 4096)),
+            int(np.clip(_TRIAL / sampler.effort, 32, 4096)),
         )
         trial.advance(sweeps // 2, temperature, lambda: run.spent > run.time_limit / 4)
         trial.restart()
@@ -53,12 +54,13 @@ def choose_sampler(model: Model, method: str, starts: list[Array], temperature: 
         if trial.sweeps < sweeps:
             return best[1] if best else sampler
         errors = trial.marginals()[1][model.live]
-        noise = float(np.sqrt(np.mean(errors**2) * sweeps)) if errors.size else 0.0
-        agreed = rhat(without_rounding(trial.energies())) < 1.15 and np.quantile(np.append(errors, 0), 0.99) < 0.12
-        if agreed and noise < _AGREED:
+        energies = without_rounding(trial.energies())
+        noise = max(float(np.mean(errors**2) * sweeps) if errors.size else 0.0, sweeps / ess(energies) / 8)
+        agreed = rhat(energies) < 1.15 and np.quantile(np.append(errors, 0), 0.99) < 0.12
+        if agreed and noise < _FREE:
             return sampler
         # Among kernels that mix, prefer the least error for the work. If none does, the last is the strongest.
-        score = (not agreed, noise**2 * sampler.effort if agreed else 0.0)
+        score = (not agreed, noise * sampler.effort if agreed else 0.0)
         best = (score, sampler) if best is None or score <= best[0] else best
     assert best
     return best[1]

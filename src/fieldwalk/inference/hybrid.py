@@ -26,6 +26,7 @@ from fieldwalk.solvers.messages import Messages
 
 _DOUBTED = 0.04  # The share of sites with the narrowest margins that are in doubt, besides those against their beliefs
 _WORTH = 5e-4  # A step that gains less than this share of the excess energy is not worth repeating.
+_NARROW = 1e-4  # A gap within this share is left to the expansion moves.
 OPEN = 5e-3
 """A gap wider than this share leaves room for a quite different labelling."""
 _MENDING = 40  # The work of one site in one expansion
@@ -79,9 +80,9 @@ class Hybrid:
         pass_messages(search, self.messages, 7)
         while not search.limit() and self.messages.passes < _MOST_PASSES - 1:
             bound, gain = search.bound, self._gain(self._listen)
-            rising = search.bound - bound > search.gap / 2 and search.gap > 3 * _WORTH * search.excess
-            stalled = gain < _WORTH and not (rising and self._cold())
-            if self.mended and (stalled or search.gap < _WORTH * search.excess / 2):
+            # A bound that still rises fast means that the messages have more to say, even if the energy has paused.
+            rising = search.bound - bound > search.gap / 2 and self._cold()
+            if self.mended and (search.gap < _NARROW * search.excess or not (gain > _WORTH or rising)):
                 break
 
     def _cold(self) -> bool:
@@ -170,11 +171,10 @@ class Hybrid:
 
     def _restart(self) -> None:
         """Expand from one label, in a new order, and fuse: where the bound is loose, the order decides."""
-        labels = spread_start(self.model, self.search.run, self.random.random())
+        before, labels = self.search.labels, spread_start(self.model, self.search.run, self.random.random())
         for _ in range(3):
             if not self._cycle(labels, self.cuts.live):
                 break
-        before = self.search.labels
         self._keep(labels)
         self._settle(before)
 

@@ -37,6 +37,8 @@ class Adjacency(NamedTuple):
     tables: Array
     twins: Array
     """The arc that leads back."""
+    listed: tuple[Array, Array, Array]
+    """The same edges as a list: their (E, 2) sites, weights and tables."""
 
 
 class Field(NamedTuple):
@@ -104,13 +106,11 @@ def edge_cost(cost: Cost, weight: float, table: int, a: int, b: int, ceiling: fl
 
 @generic
 def edge_energy(edges: Edges, cost: Cost, labels: Array, start: int, stop: int, ceiling: float) -> float:
-    """The energy of the edges whose first site is in a range."""
-    total = 0.0
-    for site in range(start, stop):
-        for arc in range(edges.starts[site], edges.starts[site + 1]):
-            if not edges.tables[arc] & 1:
-                b = labels[edges.others[arc]]
-                total += edge_cost(cost, edges.weights[arc], edges.tables[arc], labels[site], b, ceiling)
+    """The energy of a share of the edges. Ranges that partition the sites give shares that partition the edges."""
+    total, (pairs, weights, tables) = 0.0, edges.listed
+    for edge in range(np.uint64(len(pairs) * start // len(labels)), np.uint64(len(pairs) * stop // len(labels))):
+        a, b = labels[pairs[edge, 0]], labels[pairs[edge, 1]]
+        total = add_in_any_order(total, edge_cost(cost, weights[edge], tables[edge], a, b, ceiling))
     return total
 
 
@@ -149,7 +149,7 @@ def energy_of(field: Field, labels: Array) -> float:
     total = 0.0
     for site in range(len(labels)):
         if labels[site] >= 0:
-            total += min(field.unary[site, labels[site]], FORBIDDEN)
+            total = add_in_any_order(total, min(field.unary[site, np.uint16(labels[site])], FORBIDDEN))
     return total + edge_energy(field.edges, field.cost, labels, 0, len(labels), FORBIDDEN)
 
 

@@ -20,9 +20,9 @@ from fieldwalk.models.paths import Paths, graph_paths
 
 
 @kernel
-def _sort_arcs(pairs: Array, weights: Array, tables: Array, edges: Adjacency) -> None:
+def _sort_arcs(edges: Adjacency) -> None:
     """Fill `edges` by counting sort. Each site's entry of `starts` runs from the end of its arcs to their start."""
-    starts = edges.starts
+    starts, (pairs, weights, tables) = edges.starts, edges.listed
     for edge in range(len(pairs)):
         starts[pairs[edge, 0]] += 1
         starts[pairs[edge, 1]] += 1
@@ -134,8 +134,9 @@ class Graph(Model):
         self.shape, self.shared = (sites,), {}
         self.blank = np.repeat(np.array([0, -1], np.int16), [sites, QUAD])
         others, kinds, twins = (np.empty(count, np.int32) for _ in range(3))
-        edges = Adjacency(np.zeros(sites + QUAD + 1, np.int64), others, np.empty(count), kinds, twins)
-        _sort_arcs(np.ascontiguousarray(pairs, np.int32), weights, tables.astype(np.int32, copy=False), edges)
+        listed = np.ascontiguousarray(pairs, np.int32).view(np.uint32), weights, tables.astype(np.int32, copy=False)
+        edges = Adjacency(np.zeros(sites + QUAD + 1, np.int64), others, np.empty(count), kinds, twins, listed)
+        _sort_arcs(edges)
         self.field = Field(np.zeros(0), np.zeros(0), edges, cost, sites)
         self._take_unary(unary)
 

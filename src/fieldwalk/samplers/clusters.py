@@ -31,7 +31,8 @@ class _Bonds(NamedTuple):
 
 
 class _Potts(NamedTuple):
-    unused: int = 0
+    biased: bool
+    """Whether any unary cost is not zero."""
 
 
 class _Cuts(NamedTuple):
@@ -55,27 +56,30 @@ class _Room(NamedTuple):
 
 @inline
 def _root(parents: Array, site: int) -> int:
-    while parents[site] != site:
-        parents[site] = parents[parents[site]]
-        site = parents[site]
-    return site
+    """Paths are kept so short that the loop seldom runs, and so is seldom mispredicted."""
+    root = parents[parents[parents[site]]]
+    while parents[root] != root:
+        parents[root] = parents[parents[root]]
+        root = parents[root]
+    return root
 
 
 @inline
 def _form_clusters(bonds: _Bonds, room: _Room, labels: Array, key: np.uint64) -> None:
     """Draw the bonds, and point each site at the first of its cluster."""
-    parents, on = room.parents, room.following
+    parents, on, one = room.parents, room.following, np.uint64(1)
     for site in range(len(labels)):
         parents[site] = site
-    for first in range(0, len(bonds.ends), len(on) - 1):
-        count = 0
-        for edge in range(first, min(first + len(on) - 1, len(bonds.ends))):  # No branches: they would be random.
-            on[np.uint64(count)] = edge
-            same = labels[bonds.ends[edge, 0]] == labels[bonds.ends[edge, 1]]
-            count += same & (scalar_uniform(key, edge) < room.chances[edge])
-        for i in range(count):
-            a, b = _root(parents, bonds.ends[on[i], 0]), _root(parents, bonds.ends[on[i], 1])
-            parents[max(a, b)] = min(a, b)
+    for first in range(0, len(bonds.ends), len(on)):
+        ends, chances, count = bonds.ends[first : first + len(on)], room.chances[first:], np.uint64(0)
+        for i in range(len(ends)):
+            on[i] = scalar_uniform(key, first + i) < chances[i]
+        for i in range(len(ends)):  # No branches: they would be random.
+            bonded, on[count] = on[i] & (labels[ends[i, 0]] == labels[ends[i, 1]]), i
+            count += np.uint64(bonded) & one
+        for edge in on[:count]:
+            a, b = _root(parents, ends[edge, 0]), _root(parents, ends[edge, 1])
+            parents[ends[edge, 0]] = parents[ends[edge, 1]] = parents[max(a, b)] = min(a, b)
     for site in range(len(labels)):
         parents[site] = parents[parents[site]]
 
@@ -99,17 +103,22 @@ def _draw(costs: Array, beta: float, point: float) -> int:
 def _update(
     update: _Potts, field: Field, bonds: _Bonds, room: _Room, ledger: Ledger, beta: float, key: np.uint64
 ) -> None:
-    labels, parents, costs = ledger.labels, room.parents, room.costs
+    labels, parents, costs, roots, count = ledger.labels, room.parents, room.costs, room.following, 0
+    for k in range(field.cost.size):
+        for site in range(len(labels)):
+            costs[site, k] = 0.0
+        for site in range(len(labels) if update.biased else 0):
+            costs[parents[site], k] += field.unary[site, k]
     for site in range(len(labels)):
-        root = parents[site]
-        for k in range(field.cost.size):
-            costs[root, k] = field.unary[site, k] + (costs[root, k] if root != site else 0.0)
+        roots[count] = site
+        count += (parents[site] == site) & (labels[site] >= 0)
+    for root in roots[:count]:
+        labels[root] = _draw(costs[root], beta, scalar_uniform(key, root))
     for site in range(len(labels)):
-        root = parents[site]
-        if labels[site] >= 0:
-            labels[site] = _draw(costs[site], beta, scalar_uniform(key, site)) if root == site else labels[root]
-        for k in range(field.cost.size if len(ledger.tally) else 0):
-            ledger.tally[site, k] += costs[root, k]
+        labels[site] = labels[parents[site]]
+    for k in range(field.cost.size if len(ledger.tally) else 0):
+        for site in range(len(labels)):
+            ledger.tally[site, k] += costs[parents[site], k]
 
 
 @inline
@@ -224,8 +233,8 @@ class Clusters(Serial):
         ends, strengths = np.empty((most, 2), np.uint32), np.empty(most)
         count = _list_bonds(model.field, model.blank, span * cuts, ends, strengths)
         self._bonds = _Bonds(ends[:count], strengths[:count], _MOST_BINDING if cuts else np.inf)
-        self._update: _Potts | _Cuts = _Potts()
-        self.effort = 500 + 4 * count + 4 * sites * model.n_labels
+        self._update: _Potts | _Cuts = _Potts(bool(model.field.unary.any()))
+        self.effort = 500 + 3 * count + 3 * sites * model.n_labels
         if cuts:
             order = np.argsort(ends[:count].ravel(), kind="stable")
             starts = np.searchsorted(ends[:count].ravel()[order], np.arange(sites + 1))
