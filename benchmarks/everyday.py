@@ -11,7 +11,7 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import fieldwalk as fw
 
-WEIGHTS = [1, 2, 4, 8, 16, 32]
+WEIGHTS = [1, 2, 4, 8, 16, 32, 64]
 
 
 def majority(labels, size):
@@ -58,7 +58,10 @@ def smoothing(curves):
             scores(result.labels for _, result in runs).mean(0),
         )
         fixed = np.array(
-            [scores(fw.smooth(p, guide=g, weight=weight).labels for p, g, _ in cases)[:, 0] for weight in WEIGHTS]
+            [
+                scores(fw.smooth(p, guide=g, weight=weight, time_limit=0.15).labels for p, g, _ in cases)[:, 0]
+                for weight in WEIGHTS
+            ]
         )
         gains = (
             f"{100 * (auto[0] - raw[0]) / (best - raw[0]):.0f}%" for best in (fixed.mean(1).max(), fixed.max(0).mean())

@@ -67,7 +67,7 @@ def test_a_guide_spacing_and_an_ordered_cost_are_used():
     guided, plain = ((fw.smooth(logits=logits, guide=one).labels != truth).mean() for one in (guide, None))
     assert guided < plain / 2
     apart = fw.smooth(logits=logits, weight=2, spacing=(1000, 1)).labels
-    assert (apart[0] == fw.smooth(logits=logits[0], weight=2).labels).mean() > 0.97
+    assert (apart[0] == fw.smooth(logits=logits[:1], weight=2).labels).mean() > 0.97
     ordered = fw.smooth(logits=logits, pairwise=[[0, 1, np.inf], [1, 0, 1], [np.inf, 1, 0]]).labels
     assert abs(np.diff(ordered, axis=0)).max() == 1
 
@@ -78,7 +78,10 @@ def test_a_guide_spacing_and_an_ordered_cost_are_used():
         (lambda: fw.smooth(), "exactly one"),
         (lambda: fw.smooth(scene()[1]), "pass logits as logits"),
         (lambda: fw.smooth(labels=scene()[1][..., 0]), "whole class codes"),
-        (lambda: fw.smooth([[0.5, np.nan], [0.5, 0.5]]), r"pixel \(0,\)"),
+        (lambda: fw.smooth([[[0.5, np.nan], [0.5, 0.5]]]), r"pixel \(0, 0\)"),
+        (lambda: fw.smooth(np.full((9, 9), 0.3)), "stack 1 - p and p"),
+        (lambda: fw.smooth(np.full((4, 9, 9), 0.25)), "label_axis=0"),
+        (lambda: fw.restore(np.zeros((3, 9, 9))), "channel_axis"),
         (lambda: fw.smooth(logits=scene()[1], guide=np.zeros((5, 5))), "guide must have shape"),
         (lambda: fw.smooth(logits=scene()[1], weight=-1), "weight"),
         (lambda: fw.cutout(np.zeros((5, 5))), "scribbles or a box"),

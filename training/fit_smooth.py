@@ -3,10 +3,11 @@
     python training/fit_smooth.py
 
 It prints `POWERS` and the two `CALIBRATION`s. It uses the Berkeley training photographs and synthetic phantoms, and
-needs the `bench` extra. The calibration depends on the powers, so run it again after changing them.
+needs the `bench` extra.
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,74 +15,84 @@ from scipy import optimize
 from sklearn.linear_model import LogisticRegression
 
 import fieldwalk as fw
+from fieldwalk.inference.run import Run
 from fieldwalk.tasks import weighting
+from fieldwalk.tasks.labelling import label_roughly
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 import scenes
 
-WEIGHTS = 2.0 ** np.arange(-3, 8)
+WEIGHTS = 2.0 ** np.arange(-2, 8)
 
 
-def cases():
-    """The arguments of `smooth`, and the true labels."""
-
-    def arguments(rng, image, truth):
-        scores, guide = scenes.classify(rng, image, truth), image if rng.random() < 0.5 else None
-        given = {"labels": scores.argmax(-1)} if rng.random() < 0.2 else {"probabilities": scores}
-        return {**given, "guide": guide}, truth
-
-    for number, (rng, image, truth) in enumerate(scenes.photographs("train", 80)):
-        step = 1 + (number % 2 == 1)
+def pictures():
+    """A generator, an image, its true labels, and the chance that it serves as a guide."""
+    for number, (rng, image, truth) in enumerate(scenes.photographs("train", 200)):
+        step = 2 if number % 5 == 4 else 1
         image, truth = image[::step, ::step], truth[::step, ::step]
-        yield arguments(rng, image + rng.normal(0, rng.choice([0, 0, 10, 25]), image.shape), truth)
-    for number in range(90):
-        rng, volume = np.random.default_rng(number), number % 3 == 0
-        shape, grain = ((32, 40, 40), rng.uniform(2, 6)) if volume else ((160, 160), rng.uniform(2, 16))
-        noise = rng.choice([0.1, 0.2, 0.35, 0.5, 0.7, 0.9])
-        yield arguments(
-            rng, *scenes.phantom(rng, shape, rng.integers(2, 6), grain, noise, rng.choice([0, 0, 1, 2]), number % 2)
-        )
+        yield rng, (image + rng.normal(0, rng.choice([0, 0, 0, 10, 25]), image.shape)).astype(np.float32), truth, 0.6
+    for number in range(120):
+        rng = np.random.default_rng(number)
+        shape, grain = ((160, 160), rng.uniform(2, 16)) if number % 3 else ((32, 40, 40), rng.uniform(2, 6))
+        noise = rng.choice([0.1, 0.2, 0.35, 0.5, 0.7, 0.9]), rng.choice([0, 0, 1, 2])
+        yield rng, *scenes.phantom(rng, shape, rng.integers(2, 6), grain, *noise, thin=rng.random() < 0.5), 0.3
 
 
-def fit_powers(examples):
-    """The powers that give the most accuracy, with half as much credit for mean IoU."""
-    logs, scores, measure = [], [], weighting.measurements
-    weighting.measurements = lambda *arguments: logs.append(measure(*arguments)) or logs[-1]
-    for given, truth in examples:
-        fw.smooth(**given, time_limit=0)
-        maps = [fw.smooth(**given, weight=weight, time_limit=0.1).labels for weight in WEIGHTS]
-        scores.append([(labels == truth).mean() + scenes.mean_iou(labels, truth) / 2 for labels in maps])
-    weighting.measurements, prior = measure, np.zeros(len(logs[0]))
+def smoothed(picture, **options):
+    rng, image, truth, guided = picture
+    scores, guide = scenes.classify(rng, image, truth), image if rng.random() < guided else None
+    hard = rng.random() < 0.15 and len(np.unique(scores.argmax(-1))) == scores.shape[-1]
+    given = {"labels": scores.argmax(-1)} if hard else {"probabilities": scores}
+    return fw.smooth(**given, guide=guide, threads=1, **options)
+
+
+def try_weights(picture):
+    """A picture's measurements, and at each weight its accuracy plus a fifth of its mean IoU."""
+    result, truth, scores = smoothed(picture, weight=1, time_limit=0), picture[2], []
+    arguments = result.model.arguments()
+    for weight in WEIGHTS:
+        model = fw.Grid(**{**arguments, "pairwise": fw.Potts(weight)})
+        labels = model.unpack(label_roughly(model, Run("", None, 0, 1, False), 9 if weight < 3 else 41).labels)
+        scores.append((labels == truth).mean() + scenes.mean_iou(labels, truth) / 5)
+    weights = None if result.picture is None else list(arguments["weights"].values())[::-1]
+    return weighting.measurements(model.unary, model.live, weights, [1] * truth.ndim), scores
+
+
+def fit_powers(logs, scores):
+    prior, levels = np.zeros(logs.shape[1]), np.log(WEIGHTS)
     prior[:3] = 1, 1, -1
 
     def loss(powers):
-        nearness = np.exp(-2 * ((logs @ powers)[:, None] - np.log(WEIGHTS)) ** 2) + 1e-300
-        return 3e-4 * np.square(powers - prior)[1:].sum() - ((nearness * scores).sum(1) / nearness.sum(1)).mean()
+        nearness = np.exp(-2 * ((logs @ powers).clip(levels[0], levels[-1])[:, None] - levels) ** 2)
+        return 1e-4 * np.square(powers - prior)[1:].sum() - ((nearness * scores).sum(1) / nearness.sum(1)).mean()
 
     return optimize.minimize(loss, prior).x
 
 
-def calibrate(results):
-    evidence, right = [], []
-    for result, truth in results:
-        some = slice(None, None, truth.size // 3000 | 1)
-        evidence.append(result.evidence.reshape(truth.size, -1)[some])
-        right.append((result.labels == truth).ravel()[some])
-    return (
-        LogisticRegression(fit_intercept=False)
-        .fit(np.concatenate(evidence), np.concatenate(right))
-        .coef_[0]
-        .astype(float)
-    )
+def outcomes(result, truth):
+    some = slice(None, None, truth.size // 2000 | 1)
+    return result.evidence.reshape(truth.size, -1)[some], (result.labels == truth).ravel()[some]
+
+
+def smooth_outcomes(picture, powers):
+    weighting.POWERS = powers
+    return outcomes(smoothed(picture, time_limit=0.15), picture[2])
+
+
+def cutout_outcomes(photograph):
+    rng, image, truth = photograph
+    return outcomes(fw.cutout(image, scenes.strokes(rng, truth), threads=1), truth + 1)
+
+
+def calibrate(name, results):
+    weights = LogisticRegression(fit_intercept=False, max_iter=500).fit(*map(np.concatenate, zip(*results))).coef_[0]
+    print(name, weights.astype(float).round(2).tolist(), flush=True)
 
 
 if __name__ == "__main__":
-    examples = list(cases())
-    weighting.POWERS = fit_powers(examples)
-    print("POWERS", weighting.POWERS.round(2).tolist(), flush=True)
-    print("smooth", calibrate((fw.smooth(**given), truth) for given, truth in examples).round(2).tolist())
-    cutouts = (
-        (fw.cutout(image, scenes.strokes(rng, truth)), truth + 1)
-        for rng, image, truth in scenes.photographs("train", 50)
-    )
-    print("cutout", calibrate(cutouts).round(2).tolist())
+    with ProcessPoolExecutor() as pool:
+        everything = list(pictures())
+        powers = fit_powers(*map(np.array, zip(*pool.map(try_weights, everything)))).round(2)
+        print("POWERS", powers.tolist(), flush=True)
+        calibrate("smooth", pool.map(smooth_outcomes, everything, [powers] * len(everything)))
+        calibrate("cutout", pool.map(cutout_outcomes, scenes.photographs("train", 100)))

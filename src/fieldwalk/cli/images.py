@@ -43,12 +43,18 @@ def stereo(
     confidence: Confidence = None,
 ) -> Outcome:
     """Find the disparity of each pixel of the left image."""
+    import numpy as np
+
     from fieldwalk.io import results
 
     job.check_paths([left, right], (output, results.QUANTITIES), (confidence, results.QUANTITIES))
     span: Any = numbers(disparities, "--disparities")
     first, second = _flat(left), _flat(right)
-    result = fw.stereo(first.colours, second.colours, span[0] if span and len(span) == 1 else span, **job.options)
+    result = fw.stereo(
+        *(np.atleast_3d(raster.colours)[..., :3] for raster in (first, second)),
+        span[0] if span and len(span) == 1 else span,
+        **job.options,
+    )
     picture = result.disparity
     if output.suffix.lower() == ".png":
         from fieldwalk.report.colours import coloured
@@ -153,7 +159,13 @@ def restore(
     raster = _flat(image)
     results.check_holds(output, 2, raster)
     wanted = _marked(missing, raster.valid.shape) if missing else ~raster.valid & False
-    result = fw.restore(raster.colours, missing=wanted | ~raster.valid, noise=noise, **job.options)
+    result = fw.restore(
+        raster.colours,
+        missing=wanted | ~raster.valid,
+        noise=noise,
+        channel_axis=-1 if raster.colours.ndim == 3 else None,
+        **job.options,
+    )
     restored, outside = result.image.copy(), ~raster.valid & ~wanted
     restored[outside] = raster.colours[outside]
     write_image(output, replace(raster, values=restored, channels=restored.ndim == 3, palette=None))

@@ -32,10 +32,11 @@ def _log_odds(share: Array, floor: float) -> Array:
 
 
 def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) -> Array:
-    """For each site: 1, and the log odds of its label by the posterior, and by the unary costs nearby and overall.
+    """For each site, the measurements from which the odds that its label is right are estimated.
 
-    A Potts posterior alone is far too sure inside a wrong patch. How often the data agree with the labels around
-    it is what gives such a patch away.
+    The first after a constant is the label's posterior log odds. A Potts posterior alone is far too sure inside a
+    wrong patch, so the rest say how often the unary costs agree with the labels: nearby, further off, in the class
+    and overall. Last come how much the disagreements cluster, and the number of classes.
     """
     from scipy.ndimage import uniform_filter
 
@@ -51,6 +52,16 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
     ).sum()
     marginals = local_marginals(model, labels, max(1.0, 0.3 * strength * ordinary_span(model)), 32, seed, threads)
     agreed = (pick(model.unary, labels) == model.unary.min(axis=-1)).astype(np.float32)
-    overall = np.full_like(live, (agreed * live).sum() / max(live.sum(), 1))
-    parts = nearby(pick(marginals, labels), 3), nearby(agreed, 15), overall
-    return np.stack([np.ones_like(live), *(_log_odds(part, 0.01) for part in parts)], axis=-1)
+    near, sites, classes = nearby(agreed, 9), max(live.sum(), 1), np.maximum(labels, 0).ravel()
+    overall = (agreed * live).sum() / sites
+    by_class = np.bincount(classes, (agreed * live).ravel()) / np.maximum(np.bincount(classes, live.ravel()), 1)
+    patchiness = (np.square(near - overall) * live).sum() / sites / (overall * (1 - overall) + 0.01)
+    shares = (
+        nearby(pick(marginals, labels), 3),
+        near,
+        nearby(agreed, 41),
+        by_class[classes].reshape(live.shape),
+        overall,
+    )
+    parts = [1, *(_log_odds(share, 0.01) for share in shares), np.sqrt(patchiness), np.log(model.n_labels)]
+    return np.stack([np.broadcast_to(np.float32(part), live.shape) for part in parts], axis=-1)

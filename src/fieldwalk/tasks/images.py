@@ -21,6 +21,15 @@ def as_bands(image: ArrayLike, name: str, ndim: int = 2, channel_axis: int | Non
     return np.multiply(array, 1 / full_scale(array), dtype=np.float32, order="C", casting="unsafe")
 
 
+def as_picture(image: ArrayLike, name: str, channel_axis: int | None) -> Array:
+    """`as_bands` where nothing else gives the picture's shape, so a volume or channels first could pass for one."""
+    if channel_axis is None and np.ndim(image) == 3 and np.shape(image)[-1] > 4:
+        raise ValueError(
+            f"{name} must be a 2D picture; if an axis of the shape {np.shape(image)} is channels, pass channel_axis"
+        )
+    return as_bands(image, name, 2, channel_axis)
+
+
 def full_scale(image: Array) -> float:
     """The value that stands for white. Wide integers are taken to hold 8 or 16 bits if they fit."""
     if image.dtype.kind not in "iu":

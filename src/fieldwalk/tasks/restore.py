@@ -18,7 +18,7 @@ from fieldwalk.models.contrast import edge_ends
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Linear
 from fieldwalk.tasks.confidence import local_marginals
-from fieldwalk.tasks.images import as_bands, check_finite, full_scale
+from fieldwalk.tasks.images import as_picture, check_finite, full_scale
 from fieldwalk.tasks.noise import noise_level
 
 # The prior's strength falls as the image's detail, in noise levels, rises. The posterior is sharpened a little.
@@ -177,7 +177,8 @@ def restore(
         As in `minimize`. What there is no time for gets a plain blur and a confidence of 0.
     """
     given = real_array(image, "image")
-    bands = as_bands(given, "image", 2, channel_axis)
+    bands = as_picture(given, "image", channel_axis)
+    axis = -1 if channel_axis is None else channel_axis
     if estimate not in ("mean", "mode") or not (noise is None or 0 <= noise < np.inf):
         raise ValueError(f'estimate must be "mean" or "mode", and noise zero or more, not {estimate!r} and {noise!r}')
     holes = np.asarray(np.isnan(bands).any(axis=-1))
@@ -185,7 +186,7 @@ def restore(
         marks = real_array(missing, "missing") != 0
         if marks.shape not in (holes.shape, given.shape):
             raise ValueError(f"missing must have shape {holes.shape}, not {marks.shape}")
-        holes |= marks.any(axis=-1 if channel_axis is None else channel_axis) if marks.ndim == 3 else marks
+        holes |= marks.any(axis=axis) if marks.ndim == 3 else marks
     if holes.all():
         raise ValueError("every pixel is missing, so there is nothing to restore from")
     picture, bands = bands, np.where(holes[..., None], np.float32(0), bands)
@@ -219,13 +220,9 @@ def restore(
         means = np.moveaxis(means * steps3 + origins, 0, -1) @ mixing
         # Levels are coarse beside very faint noise, so there the change to known pixels is scaled down to match.
         trust = np.float32(min(level / float(np.sqrt(np.mean((sigmas * steps) ** 2))), 1.0) ** 2)
-        restored = (
-            np.where(holes[..., None], means, bands + trust * (means - bands)).clip(low, high).astype(float) * scale
-        )
-        restored = (
-            restored[..., 0]
-            if given.ndim == 2
-            else np.moveaxis(restored, -1, -1 if channel_axis is None else channel_axis)
-        )
+        means = means.clip(low, high)
+        before = given[..., None] if given.ndim == 2 else np.moveaxis(given, axis, -1)
+        restored = np.where(holes[..., None], means * scale, before + (trust * (means - bands)).astype(float) * scale)
+        restored = restored[..., 0] if given.ndim == 2 else np.moveaxis(restored, -1, axis)
         restored = (restored if given.dtype.kind == "f" else np.rint(restored)).astype(given.dtype)
         return Restored(restored, level * scale, sureness, picture, channel_axis, planes)

@@ -45,14 +45,27 @@ def from_labels(labels: Any, mask: ArrayLike | None) -> Scores:
     return Scores((values[..., None] != codes) * np.float32(_HARD_COST), live, codes)
 
 
+def _summing_axis(values: Array, expected: int) -> int:
+    """The axis along which a sample of `values` sums to 1, if there is one and it is not `expected`."""
+    for axis in (expected, 0, -1):
+        moved = np.moveaxis(values, axis, -1)
+        sums = moved[tuple(slice(None, None, size // 8 + 1) for size in moved.shape[:-1])].sum(axis=-1, dtype=float)
+        if (sums > 0).any() and np.allclose(sums[sums > 0], 1, atol=0.01):
+            return axis
+    return expected
+
+
 def from_scores(given: ArrayLike, logits: bool, mask: ArrayLike | None, label_axis: int) -> Scores:
     """A site has no data if all of its scores are NaN, or all of its probabilities are 0."""
     name = "logits" if logits else "probabilities"
     values = real_array(given, name)
-    if values.ndim < 2 or values.shape[label_axis] > _MOST_CLASSES:
+    if values.ndim < 3 or not 2 <= values.shape[label_axis] <= _MOST_CLASSES:
         raise ValueError(
-            f"{name} must have an axis of at most {_MOST_CLASSES} classes, not shape {values.shape}; see label_axis"
+            f"{name} must have 2 or 3 spatial axes, and 2 to {_MOST_CLASSES} classes on label_axis, not shape "
+            f"{values.shape}; for one class's probability p, stack 1 - p and p"
         )
+    if not logits and (axis := _summing_axis(values, label_axis)) != label_axis:
+        raise ValueError(f"probabilities of shape {values.shape} sum to 1 along axis {axis}; pass label_axis={axis}")
     values = np.moveaxis(values, label_axis, -1)
     check_size(values[..., 0].size, values.shape[-1])
     layers = np.moveaxis(values, -1, 0).astype(np.result_type(values, np.float32), order="C")  # Quick to reduce.

@@ -23,7 +23,7 @@ from fieldwalk.tasks.weighting import estimate_weight
 
 LEAST_WEIGHT = 0.1
 """Of an edge across a sharp change in the guide."""
-CALIBRATION = np.array([-0.34, 0.36, 0.59, 0.04])
+CALIBRATION = np.array([1.7, 0.29, 0.09, 0.5, 0.0, -0.09, -1.77, -0.67])
 """The log odds of being right are this times `label_evidence`. From `training/fit_smooth.py`."""
 
 
@@ -128,8 +128,6 @@ def smooth(
         unary, live, codes = (
             from_labels(labels, mask) if scores is None else from_scores(scores, logits is not None, mask, label_axis)
         )
-        if codes is None and unary.shape[-1] == 1:
-            raise ValueError("smooth needs a score for each class, and got one; for two classes stack 1 - p and p")
         bands = None if guide is None else as_bands(guide, "guide", live.ndim, channel_axis)
         weights = (
             None

@@ -17,7 +17,7 @@ from fieldwalk.models.pairwise import Linear
 from fieldwalk.samplers.scanline import MOVES, Scanline
 from fieldwalk.tasks.confidence import local_marginals
 from fieldwalk.tasks.disparity import average_surfaces, fill_from_behind, fit_fractions, vote
-from fieldwalk.tasks.images import as_bands, check_finite
+from fieldwalk.tasks.images import as_picture, check_finite
 from fieldwalk.tasks.labelling import edge_aware, label_roughly
 from fieldwalk.tasks.matching import consistent, disparity_range, level_exposure, matching_costs, view
 from fieldwalk.tasks.result import Result
@@ -96,7 +96,7 @@ def stereo(
     seed, threads, time_limit, progress
         As in `minimize`.
     """
-    images = [as_bands(image, name, 2, channel_axis) for image, name in ((left, "left"), (right, "right"))]
+    images = [as_picture(image, name, channel_axis) for image, name in ((left, "left"), (right, "right"))]
     if images[0].shape[:2] != images[1].shape[:2]:
         raise ValueError(f"left and right must be the same size, not {images[0].shape[:2]} and {images[1].shape[:2]}")
     images = [image[..., : 1 if image.shape[-1] < 3 else 3] for image in images]

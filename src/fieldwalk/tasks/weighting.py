@@ -13,9 +13,9 @@ from fieldwalk.models.contrast import edge_ends
 from fieldwalk.models.neighbours import axis_offsets
 
 _LAGS = (1, 2, 4, 8, 16)
-POWERS = np.array([1.37, 0.53, -1.59, -1.53, 1.61, 0.69, 0.27, 0.44, -0.22, -0.99, -1.54])
+POWERS = np.array([1.48, 0.13, 0.55, -2.4, 1.46, 0.18, -0.74, 1.2, 0.37, -1.02, -1.93, 1.54])
 """From `training/fit_smooth.py`."""
-_LEAST, _MOST = 0.1, 24.0  # In units of the mean margin, and of the edges' mean weight at borders
+_LEAST, _MOST = 0.1, 64.0  # In units of the mean margin, and of the edges' mean weight at borders
 
 
 def measurements(unary: Array, live: Array, weights: list[Array] | None, lengths: list[float]) -> Array:
@@ -46,7 +46,18 @@ def measurements(unary: Array, live: Array, weights: list[Array] | None, lengths
         border = (raw[first] != raw[second]) & live[first] & live[second]
         crossed, cut = crossed + along.sum(where=border, dtype=float), cut + np.count_nonzero(border)
     ties = max(sum(1 / lengths[axis] for axis in axes) / 2, 0.5)
-    return np.log([np.e, max(margin, 1e-9), crossed / cut if cut else 1, ties, max(chance, 0.1), speckle, *rates])
+    return np.log(
+        [
+            np.e,
+            max(margin, 1e-9),
+            crossed / cut if cut else 1,
+            ties,
+            max(chance, 0.1),
+            speckle,
+            *rates,
+            np.e if weights else 1,
+        ]
+    )
 
 
 def estimate_weight(unary: Array, live: Array, weights: list[Array] | None, lengths: list[float]) -> float:
