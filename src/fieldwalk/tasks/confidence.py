@@ -36,7 +36,8 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
 
     The first after a constant is the label's posterior log odds. A Potts posterior alone is far too sure inside a
     wrong patch, so the rest say how often the unary costs agree with the labels: nearby, further off, in the class
-    and overall. Last come how much the disagreements cluster, and the number of classes.
+    and overall. Then come how much the disagreements cluster and the number of classes. The last three let
+    disagreement count for less where a guide overruled the costs.
     """
     from scipy.ndimage import uniform_filter
 
@@ -63,5 +64,6 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
         by_class[classes].reshape(live.shape),
         overall,
     )
-    parts = [1, *(_log_odds(share, 0.01) for share in shares), np.sqrt(patchiness), np.log(model.n_labels)]
+    odds, guided = [_log_odds(share, 0.01) for share in shares], float(edges.narrow.size > 0)
+    parts = [1, *odds, np.sqrt(patchiness), np.log(model.n_labels), guided, guided * odds[2], np.minimum(odds[2], 0)]
     return np.stack([np.broadcast_to(np.float32(part), live.shape) for part in parts], axis=-1)

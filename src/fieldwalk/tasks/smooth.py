@@ -23,7 +23,7 @@ from fieldwalk.tasks.weighting import estimate_weight
 
 LEAST_WEIGHT = 0.1
 """Of an edge across a sharp change in the guide."""
-CALIBRATION = np.array([1.7, 0.29, 0.09, 0.5, 0.0, -0.09, -1.77, -0.67])
+CALIBRATION = np.array([1.76, 0.28, 0.09, 0.49, 0.03, -0.12, -1.98, -0.7, -0.03, 0.18, -0.59])
 """The log odds of being right are this times `label_evidence`. From `training/fit_smooth.py`."""
 
 

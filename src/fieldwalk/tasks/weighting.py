@@ -46,18 +46,9 @@ def measurements(unary: Array, live: Array, weights: list[Array] | None, lengths
         border = (raw[first] != raw[second]) & live[first] & live[second]
         crossed, cut = crossed + along.sum(where=border, dtype=float), cut + np.count_nonzero(border)
     ties = max(sum(1 / lengths[axis] for axis in axes) / 2, 0.5)
-    return np.log(
-        [
-            np.e,
-            max(margin, 1e-9),
-            crossed / cut if cut else 1,
-            ties,
-            max(chance, 0.1),
-            speckle,
-            *rates,
-            np.e if weights else 1,
-        ]
-    )
+    border_weight = crossed / cut if cut else 1.0
+    guided = np.e if border_weight < 0.99 else 1
+    return np.log([np.e, max(margin, 1e-9), border_weight, ties, max(chance, 0.1), speckle, *rates, guided])
 
 
 def estimate_weight(unary: Array, live: Array, weights: list[Array] | None, lengths: list[float]) -> float:
