@@ -29,8 +29,8 @@ def dense_crf(scores, image):
     return np.argmax(crf.inference(5), 0).reshape(scores.shape[:2])
 
 
-def smoothing_sets():
-    photographs = list(scenes.photographs("val", 50))
+def smoothing_sets(count=50):
+    photographs = list(scenes.photographs("val", count))
     colour = [(scenes.classify(rng, image, truth), image, truth) for rng, image, truth in photographs]
     yield "Colour, guided", colour
     yield "Colour, no guide", [(scores, None, truth) for scores, _, truth in colour[::2]]
@@ -41,7 +41,7 @@ def smoothing_sets():
     yield "Synthetic volumes", [(scenes.classify(rng, image, truth), None, truth) for rng, image, truth in volumes]
 
 
-def smoothing(curves):
+def smoothing():
     for name, cases in smoothing_sets():
         runs, truths = (
             [timed(lambda case=case: fw.smooth(case[0], guide=case[1])) for case in cases],
@@ -71,18 +71,25 @@ def smoothing(curves):
             key=lambda s: s[0],
         )
         crf = scores(dense_crf(*case[:2]) for case in cases).mean(0) if name == "Colour, guided" else None
-        sure = np.concatenate([result.confidence.ravel() for _, result in runs])
-        ece, *curves[name] = calibration(
-            sure, np.concatenate([(r.labels == t).ravel() for (_, r), t in zip(runs, truths)])
-        )
         pairs = ("" if pair is None else "{:.3f} / {:.3f}".format(*pair) for pair in (raw, auto, voted, crf))
         yield (
             f"{name} ({len(cases)})",
             *pairs,
             *gains,
-            f"{ece:.3f}",
             f"{np.median([seconds for seconds, _ in runs]):.2f}",
         )
+
+
+def reliability(curves):
+    """Errors come a whole picture at a time, so calibration is measured on all of them."""
+    for name, cases in smoothing_sets(100):
+        results = [(fw.smooth(scores, guide=guide), truth) for scores, guide, truth in cases]
+        sure = np.concatenate([result.confidence.ravel() for result, _ in results])
+        ece, *curves[name] = calibration(
+            sure, np.concatenate([(result.labels == truth).ravel() for result, truth in results])
+        )
+        yield f"{name} ({len(cases)})", f"{ece:.3f}"
+    plot_reliability(curves, "reliability-smooth.png")
 
 
 def grabcut(image, marks=None, box=None):
@@ -137,11 +144,8 @@ def restoring():
 
 
 def main():
-    curves, columns = {}, ["Accuracy / mean IoU", "Raw", "`smooth`", "Best majority filter", "Dense CRF"]
-    table(
-        [*columns, "Of the best weight's gain", "Of each image's best", "Calibration error", "Seconds"],
-        smoothing(curves),
-    )
-    plot_reliability(curves, "reliability-smooth.png")
+    columns = ["Accuracy / mean IoU", "Raw", "`smooth`", "Best majority filter", "Dense CRF"]
+    table([*columns, "Of the best weight's gain", "Of each image's best", "Seconds"], smoothing())
+    table(["Set", "Calibration error"], reliability({}))
     table(["Pixels wrong", "`cutout`", "`random_walker`", "GrabCut"], cutting())
     table(["Noise", "`restore`", "Total variation", "Non-local means, told the noise"], restoring())

@@ -36,9 +36,8 @@ def figure_3():
 def table_1():
     models = [fw.load(DATA / "opengm" / f"triplepoint4-plain-ring{name}.h5") for name in ("", "-inverse")]
     for method in (name for name in METHODS["minimize"] if name not in ("exact", "blocks")):
-        fw.minimize(models[0], method, max_sweeps=2000 if method in ("auto", "scanline") else 3)
         seconds, results = zip(
-            *(timed(lambda model=model, method=method: fw.minimize(model, method)) for model in models)
+            *(timed(lambda model=model, method=method: fw.minimize(model, method), 2) for model in models)
         )
         yield f"`{method}`", f"{np.mean(seconds):.3f}", f"{np.mean([best.energy for best in results]):.2f}"
 

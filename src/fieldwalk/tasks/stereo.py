@@ -40,13 +40,16 @@ class Stereo(Result):
     disparity : ndarray of float32
         For each pixel of the left image, how far to the left it lies in the right image.
     occluded : ndarray of bool
-        Where the two views disagree, so the disparity was filled in from the background.
+        Where the right view hides the pixel, or disagrees by more than 1 px.
+    filled : ndarray of bool
+        Where the two views disagree at all, so the disparity was drawn towards the background's.
     disparities : (int, int)
         The least and greatest disparity that was tried. Label k of `model` is `disparities[0] + k`.
     """
 
     disparity: Array
     occluded: Array
+    filled: Array
     disparities: tuple[int, int]
     picture: Array
 
@@ -62,7 +65,7 @@ class Stereo(Result):
         share = np.clip(1.5 - abs(near - position[..., None]), 0, 1) * ((near >= 0) & (near < count))
         mass = (np.take_along_axis(marginals, near.clip(0, count - 1), axis=-1) * share).sum(axis=-1)
         # A short chain is noisy, and errors come in patches, so both parts are averaged over a small window.
-        mass = uniform_filter(mass, 5) * (1 - _GUESSWORK * uniform_filter(self.occluded.astype(np.float32), 9))
+        mass = uniform_filter(mass, 5) * (1 - _GUESSWORK * uniform_filter(self.filled.astype(np.float32), 9))
         return mass.clip(0, 1).astype(np.float32)
 
     def summary(self) -> dict[str, Any]:
@@ -117,6 +120,7 @@ def stereo(
         costs = matching_costs(own, other, low, count, run.crew)
         labels = _label(costs, weights, run).solution("converged").labels
         known = consistent(labels + low, back + low)
+        occluded = ~consistent(labels + low, back + low, tolerance=1)
         guess = fill_from_behind(labels, known)
         vote(guess.copy(), known, colours, np.empty(count), guess)
         steps = np.minimum(abs(np.arange(count) - np.arange(count)[:, None]), _SMOOTHNESS.cap)
@@ -127,7 +131,9 @@ def stereo(
         fit_fractions(costs, solution.labels, known, fitted)
         average_surfaces(fitted, disparity)
         sampling = (run.random.integers(2**63), threads)
-        return Stereo(search.model, solution, sampling, disparity + np.float32(low), ~known, (low, high), images[0])
+        return Stereo(
+            search.model, solution, sampling, disparity + np.float32(low), occluded, ~known, (low, high), images[0]
+        )
 
 
 def _check_range(disparities: Any, width: int) -> tuple[int, int]:
