@@ -110,7 +110,8 @@ def cutting():
 
     def cell(method, cases):
         runs = [(timed(lambda given=given: method(*given)), truth) for *given, truth in cases]
-        return f"{100 * np.mean([(labels != truth).mean() for (_, labels), truth in runs]):.1f}% in {np.median([run[0][0] for run in runs]):.3f} s"
+        wrong = np.mean([(labels != truth).mean() for (_, labels), truth in runs])
+        return f"{100 * wrong:.1f}% in {np.median([seconds for (seconds, _), _ in runs]):.3f} s"
 
     photographs = list(scenes.photographs("val", 100))
     regions = [(image, scenes.strokes(rng, truth), truth + 1) for rng, image, truth in photographs[::4]]
@@ -127,6 +128,7 @@ def restoring():
         (rng, image / 255 if i % 2 else image.mean(-1) / 255)
         for i, (rng, image, _) in enumerate(scenes.photographs("val", 12))
     ]
+    fw.restore(pictures[1][1] + np.random.default_rng(0).normal(0, 0.04, pictures[1][1].shape))  # To compile
     for level in (0.04, 0.1, 0.2):
         means = {"patch_size": 5, "patch_distance": 6, "h": 0.6 * level, "sigma": level}
         methods = [
