@@ -50,11 +50,8 @@ def stereo(
     job.check_paths([left, right], (output, results.QUANTITIES), (confidence, results.QUANTITIES))
     span: Any = numbers(disparities, "--disparities")
     first, second = _flat(left), _flat(right)
-    result = fw.stereo(
-        *(np.atleast_3d(raster.colours)[..., :3] for raster in (first, second)),
-        span[0] if span and len(span) == 1 else span,
-        **job.options,
-    )
+    views = [np.atleast_3d(raster.colours)[..., :3] for raster in (first, second)]
+    result = fw.stereo(views[0], views[1], span[0] if span and len(span) == 1 else span, **job.options)
     picture = result.disparity
     if output.suffix.lower() == ".png":
         from fieldwalk.report.colours import coloured

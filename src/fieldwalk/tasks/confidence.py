@@ -65,5 +65,13 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
         overall,
     )
     odds, guided = [_log_odds(share, 0.01) for share in shares], float(edges.narrow.size > 0)
-    parts = [1, *odds, np.sqrt(patchiness), np.log(model.n_labels), guided, guided * odds[2], np.minimum(odds[2], 0)]
+    parts: list[Any] = [
+        1,
+        *odds,
+        np.sqrt(patchiness),
+        np.log(model.n_labels),
+        guided,
+        guided * odds[2],
+        np.minimum(odds[2], 0),
+    ]
     return np.stack([np.broadcast_to(np.float32(part), live.shape) for part in parts], axis=-1)
