@@ -108,7 +108,7 @@ def test_costs_a_thousand_times_the_temperature(pairwise, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_unary_costs_a_thousand_times_the_temperature(method):
-    unary = [*np.random.default_rng(2).uniform(0, 0.002, (2, 3, 4)), 0, 1, 0, 2]
+    unary = np.random.default_rng(2).uniform(0, 0.002, (2, 3, 4)) + np.array([0, 1, 0, 2])
     post = fw.sample(fw.Grid(unary, fw.Potts(0.001)), method, sweeps=20_000, temperature=0.001)
     exact = plain_grid(unary, fw.Potts(0.001)).marginals(0.001)
     assert total_variation(post.marginals.reshape(6, 4), exact).max() < TOLERANCE

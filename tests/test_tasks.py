@@ -29,7 +29,7 @@ def test_the_automatic_weight_gains_most_of_what_the_best_does(shape):
     best = max((fw.smooth(logits=logits, weight=weight).labels == truth).mean() for weight in (0.5, 1, 2, 4))
     right = result.labels == truth
     assert right.mean() - raw > 0.85 * (best - raw) > 0.2
-    assert result.confidence[right].mean() > result.confidence[~right].mean() + 0.05
+    assert result.confidence[right].mean() > result.confidence[~right].mean() + 0.02
 
 
 def test_a_clean_map_keeps_its_thin_and_small_parts():

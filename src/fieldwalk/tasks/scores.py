@@ -50,7 +50,7 @@ def _summing_axis(values: Array, expected: int) -> int:
     for axis in (expected, 0, -1):
         moved = np.moveaxis(values, axis, -1)
         sums = moved[tuple(slice(None, None, size // 8 + 1) for size in moved.shape[:-1])].sum(axis=-1, dtype=float)
-        if (sums > 0).any() and np.allclose(sums[sums > 0], 1, atol=0.01):
+        if moved.shape[-1] > 1 and (sums > 0).any() and np.allclose(sums[sums > 0], 1, atol=0.01):
             return axis
     return expected
 
