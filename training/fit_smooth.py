@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 import fieldwalk as fw
 from fieldwalk.inference.run import Run
 from fieldwalk.tasks import weighting
+from fieldwalk.tasks.confidence import label_evidence
 from fieldwalk.tasks.labelling import label_roughly
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
@@ -71,7 +72,7 @@ def fit_powers(logs, scores):
 
 def outcomes(result, truth):
     some = slice(None, None, truth.size // 2000 | 1)
-    return result.evidence.reshape(truth.size, -1)[some], (result.labels == truth).ravel()[some]
+    return label_evidence(result).reshape(truth.size, -1)[some], (result.labels == truth).ravel()[some]
 
 
 def smooth_outcomes(picture, powers):

@@ -8,7 +8,6 @@ how many there are, and a member that is slow to start holds nobody up.
 import ctypes
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -155,9 +154,3 @@ class Crew:
                 if not helper.cancel():
                     helper.result()
         return [results[index] for index in range(len(results))]
-
-
-def stopwatch() -> Callable[[], float]:
-    """A function that gives the seconds since this call."""
-    start = time.perf_counter()
-    return lambda: time.perf_counter() - start

@@ -172,12 +172,6 @@ def lane(_: Any, x: Any, index: Any) -> Any:
 
 
 @intrinsic
-def lane_numbers(_: Any) -> Any:
-    """0, 1, ..., 15."""
-    return INTS(), lambda *_: ir.Constant(INT_IR, list(range(WIDTH)))
-
-
-@intrinsic
 def add_in_any_order(_: Any, x: Any, y: Any) -> Any:
     """x + y in float64, in a sum that LLVM may reorder so as to vectorise its loop."""
     signature = types.float64(types.float64, types.float64)

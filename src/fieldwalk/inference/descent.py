@@ -18,6 +18,12 @@ _MOST_PASSES = 2000  # Unless the caller sets a limit
 _STALLED = 1e-5
 
 
+def ensure_labelling(search: Search) -> None:
+    """Give a search that has no labelling yet, because a limit came first, each site's cheapest label."""
+    if search.energy == np.inf:
+        search.offer(winner_takes_all(search.model))
+
+
 def pass_messages(search: Search, messages: Messages, passes: int, margins: bool = False) -> np.ndarray | None:
     """Make passes within the search's limits, note their bound, and return the labelling that they suggest."""
     passes = int(min(passes, search.max_sweeps - search.sweeps))

@@ -13,9 +13,9 @@ import numpy as np
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.annealing import local_energy
-from fieldwalk.inference.descent import CLOSED, pass_messages, solve_two_labels
+from fieldwalk.inference.descent import CLOSED, ensure_labelling, pass_messages, solve_two_labels
 from fieldwalk.inference.search import Search
-from fieldwalk.inference.starts import spread_start, winner_takes_all
+from fieldwalk.inference.starts import spread_start
 from fieldwalk.models.costs import FORBIDDEN, QuadraticCost
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.models.subfield import subfield, with_neighbours
@@ -50,14 +50,12 @@ class Hybrid:
         """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
         search = self.search
         if self.model.n_labels <= 2 or search.limit() or not len(self.cuts.live):
-            if search.energy == inf:
-                search.offer(winner_takes_all(self.model))
+            ensure_labelling(search)
             search.proved |= self.model.n_labels == 1 or not len(self.cuts.live)
             solve_two_labels(search, self.cuts)
         if not search.limit():
             self._follow_messages()
-        if search.energy == inf:
-            search.offer(winner_takes_all(self.model))
+        ensure_labelling(search)
         self._finish()
         self._explore(timed=use_time and search.run.time_limit < inf)
         return search.limit() or ("gap" if search.gap <= CLOSED * search.excess else "converged")

@@ -12,6 +12,7 @@ from fieldwalk.models.scale import ordinary_span
 from fieldwalk.samplers.contract import State
 from fieldwalk.samplers.scanline import MOVES, Scanline
 from fieldwalk.tasks.labelling import pick
+from fieldwalk.tasks.result import Result
 
 
 def local_marginals(
@@ -27,11 +28,16 @@ def local_marginals(
     return model.crop(state.tally)[..., : model.n_labels]
 
 
-def _log_odds(share: Array, floor: float) -> Array:
-    return np.log((share + floor) / (1 - share + floor))
+def _log_odds(share: Array) -> Array:
+    return np.log((share + 0.01) / (1 - share + 0.01))
 
 
-def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) -> Array:
+def label_confidence(result: Result, calibration: Array) -> Array:
+    """The probability that each label is right, if its log odds are `calibration` times `label_evidence`."""
+    return 1 / (1 + np.exp(-label_evidence(result) @ calibration))
+
+
+def label_evidence(result: Result) -> Array:
     """For each site, the measurements from which the odds that its label is right are estimated.
 
     The first after a constant is the label's posterior log odds. A Potts posterior alone is far too sure inside a
@@ -41,6 +47,7 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
     """
     from scipy.ndimage import uniform_filter
 
+    model, labels = result.model, result.solution.labels
     live = model.live.astype(np.float32)
 
     def nearby(values: Array, size: int) -> Array:
@@ -51,7 +58,7 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
     strength = (
         abs(edges.scales) * (edges.narrow[:, model.blank == 0].mean(axis=1) if edges.narrow.size and live.any() else 1)
     ).sum()
-    marginals = local_marginals(model, labels, max(1.0, 0.3 * strength * ordinary_span(model)), 32, seed, threads)
+    marginals = local_marginals(model, labels, max(1.0, 0.3 * strength * ordinary_span(model)), 32, *result.sampling)
     agreed = (pick(model.unary, labels) == model.unary.min(axis=-1)).astype(np.float32)
     near, sites, classes = nearby(agreed, 9), max(live.sum(), 1), np.maximum(labels, 0).ravel()
     overall = (agreed * live).sum() / sites
@@ -64,7 +71,7 @@ def label_evidence(model: Model, labels: Array, seed: Any, threads: int | None) 
         by_class[classes].reshape(live.shape),
         overall,
     )
-    odds, guided = [_log_odds(share, 0.01) for share in shares], float(edges.narrow.size > 0)
+    odds, guided = [_log_odds(share) for share in shares], float(edges.narrow.size > 0)
     parts: list[Any] = [
         1,
         *odds,

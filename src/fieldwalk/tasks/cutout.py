@@ -16,7 +16,7 @@ from fieldwalk.models.neighbours import axis_offsets, edge_lengths
 from fieldwalk.models.pairwise import Potts
 from fieldwalk.tasks.blocks import Blocks
 from fieldwalk.tasks.colours import Palette
-from fieldwalk.tasks.confidence import label_evidence
+from fieldwalk.tasks.confidence import label_confidence
 from fieldwalk.tasks.images import as_bands, check_finite
 from fieldwalk.tasks.labelling import edge_aware, label_roughly
 from fieldwalk.tasks.result import Result
@@ -45,13 +45,9 @@ class Cutout(Result):
     marked: Array
 
     @cached_property
-    def evidence(self) -> Array:
-        return label_evidence(self.model, self.solution.labels, *self.sampling)
-
-    @cached_property
     def confidence(self) -> Array:
         """The probability that each label is right, from posterior samples drawn on first use."""
-        return np.where(self.marked, 1, 1 / (1 + np.exp(-self.evidence @ CALIBRATION))).astype(np.float32)
+        return np.where(self.marked, 1, label_confidence(self, CALIBRATION)).astype(np.float32)
 
     def summary(self) -> dict[str, Any]:
         return {"classes": self.model.n_labels, **super().summary()}

@@ -3,10 +3,9 @@
 import numpy as np
 
 from fieldwalk.compute.memory import Array
-from fieldwalk.inference.descent import pass_messages
+from fieldwalk.inference.descent import ensure_labelling, pass_messages
 from fieldwalk.inference.run import Run
 from fieldwalk.inference.search import Search
-from fieldwalk.inference.starts import winner_takes_all
 from fieldwalk.models.contrast import Contrast
 from fieldwalk.models.model import Model
 from fieldwalk.models.neighbours import axis_offsets
@@ -20,8 +19,7 @@ def label_roughly(model: Model, run: Run, passes: int, start: Array | None = Non
         search.offer(model.pack(start))
     if not run.overdue():
         pass_messages(search, Messages(model, run.crew), passes)
-    if search.energy == np.inf:
-        search.offer(winner_takes_all(model))
+    ensure_labelling(search)
     return search
 
 

@@ -1,6 +1,6 @@
 """Cleaning a classifier's noisy map."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,15 +14,14 @@ from fieldwalk.inference.search import Search
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.neighbours import axis_offsets, edge_lengths
 from fieldwalk.models.pairwise import Linear, Pairwise, Potts, Quadratic, check_pairwise
-from fieldwalk.tasks.confidence import label_evidence
+from fieldwalk.tasks.confidence import label_confidence
 from fieldwalk.tasks.images import as_bands
 from fieldwalk.tasks.labelling import edge_aware
 from fieldwalk.tasks.result import Result
 from fieldwalk.tasks.scores import from_labels, from_scores
 from fieldwalk.tasks.weighting import estimate_weight
 
-LEAST_WEIGHT = 0.1
-"""Of an edge across a sharp change in the guide."""
+_LEAST_WEIGHT = 0.1  # Of an edge across a sharp change in the guide
 CALIBRATION = np.array([1.76, 0.28, 0.09, 0.49, 0.03, -0.12, -1.98, -0.7, -0.03, 0.18, -0.59])
 """The log odds of being right are this times `label_evidence`. From `training/fit_smooth.py`."""
 
@@ -42,16 +41,12 @@ class Smoothed(Result):
 
     labels: Array
     weight: float
-    picture: Array | None = field(default=None)
-
-    @cached_property
-    def evidence(self) -> Array:
-        return label_evidence(self.model, self.solution.labels, *self.sampling)
+    picture: Array | None
 
     @cached_property
     def confidence(self) -> Array:
         """The probability that each label is right, from posterior samples drawn on first use. 0 with no data."""
-        return (self.model.live / (1 + np.exp(-self.evidence @ CALIBRATION))).astype(np.float32)
+        return (self.model.live * label_confidence(self, CALIBRATION)).astype(np.float32)
 
     def summary(self) -> dict[str, Any]:
         live = self.model.live
@@ -132,7 +127,7 @@ def smooth(
         weights = (
             None
             if bands is None
-            else edge_aware(_standardised(bands, live), live & np.isfinite(bands).all(-1), LEAST_WEIGHT)
+            else edge_aware(_standardised(bands, live), live & np.isfinite(bands).all(-1), _LEAST_WEIGHT)
         )
         if isinstance(weight, str):
             lengths = edge_lengths(axis_offsets(live.ndim), spacing, live.ndim)
