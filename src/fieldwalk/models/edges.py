@@ -1,6 +1,6 @@
 """Edge lists, from the forms in which users have them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -85,3 +85,20 @@ def borders(sites: Array, weights: Weights = None) -> tuple[Array, Array]:
         amounts.append(np.broadcast_to(values, cut.shape)[cut])
     distinct, which = np.unique(np.concatenate(codes), return_inverse=True)
     return np.column_stack(np.divmod(distinct, count)), np.bincount(which, np.concatenate(amounts), len(distinct))
+
+
+class Adjacency(NamedTuple):
+    """An edge list by node: `others[starts[i] : starts[i + 1]]` are node i's neighbours, across the same `edges`."""
+
+    pairs: Array
+    starts: Array
+    others: Array
+    edges: Array
+
+
+def adjacency(pairs: Array, count: int) -> Adjacency:
+    pairs = np.ascontiguousarray(pairs, np.int64)
+    order = np.argsort(pairs.ravel(), kind="stable")
+    return Adjacency(
+        pairs, pairs.ravel()[order].searchsorted(np.arange(count + 1)), pairs.ravel()[order ^ 1], order // 2
+    )

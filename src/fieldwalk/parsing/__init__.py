@@ -1,0 +1,1 @@
+"""Data-driven MCMC on pictures: regions, the objects in front of them, and shape."""

@@ -1,0 +1,1 @@
+"""Partitions of a picture into regions, each with a generative model."""

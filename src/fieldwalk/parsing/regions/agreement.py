@@ -1,0 +1,81 @@
+"""How well two segmentations agree: the Berkeley benchmark's region scores, and Martin's consistency error."""
+
+from collections.abc import Iterable
+from math import log2
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.memory import Array
+
+
+class Agreement(NamedTuple):
+    """Scores of a segmentation against people's, each averaged over the people.
+
+    Attributes
+    ----------
+    covering : float
+        The best intersection over union that each of a person's regions finds, weighted by its area.
+    pri : float
+        The probabilistic Rand index: the share of pairs of pixels that both put together, or both apart.
+    vi : float
+        The variation of information, in bits. Lower is better.
+    gce, lce : float
+        Martin's global and local consistency errors, which are 0 when one segmentation refines the other.
+    """
+
+    covering: float
+    pri: float
+    vi: float
+    gce: float
+    lce: float
+
+
+@kernel
+def _compare(ours: Array, theirs: Array, areas: Array, orders: Array, work: Array, scores: Array) -> None:
+    """Score each row of `ours` against each of `theirs`. `orders` sorts the items of each of `ours` by region."""
+    sizes, shared, best, total = work[0], work[1], work[2], areas.sum()
+    for j in range(len(theirs)):
+        sizes[:] = 0
+        for item in range(len(areas)):
+            sizes[theirs[j, item]] += areas[item]
+        for i in range(len(ours)):
+            best[:] = 0
+            order, start, split, bits, finer, coarser, local = orders[i], 0, 0.0, 0.0, 0.0, 0.0, 0.0
+            while start < len(order):
+                stop, size = start, 0.0
+                while stop < len(order) and ours[i, order[stop]] == ours[i, order[start]]:
+                    shared[theirs[j, order[stop]]] += areas[order[stop]]
+                    size, stop = size + areas[order[stop]], stop + 1
+                for item in order[start:stop]:
+                    region = theirs[j, item]
+                    both, other = shared[region], sizes[region]
+                    if both:
+                        best[region], shared[region] = max(best[region], other * both / (size + other - both)), 0
+                        split += both * (size + other - 2 * both)
+                        bits += both * log2(size * other / both**2)
+                        finer, coarser = finer + both * (1 - both / size), coarser + both * (1 - both / other)
+                        local += both * (1 - both / min(size, other))
+                start = stop
+            rand = total - split / max(total - 1, 1)
+            for k, score in enumerate((best.sum(), rand, bits, min(finer, coarser), local)):
+                scores[k, i, j] = score / total
+
+
+def compare(ours: Array, theirs: Array, areas: Array) -> Array:
+    """The five scores, shaped (5, ours, theirs), of partitions of items with given areas. Regions count from 0."""
+    ours, theirs = np.ascontiguousarray(ours, np.int64), np.ascontiguousarray(theirs, np.int64)
+    scores, work = np.empty((len(Agreement._fields), len(ours), len(theirs))), np.zeros((3, theirs.max() + 1))
+    _compare(ours, theirs, areas.astype(float), np.argsort(ours, axis=1), work, scores)
+    return scores
+
+
+def agreement(labels: ArrayLike, people: Iterable[ArrayLike]) -> Agreement:
+    """Score a segmentation against other segmentations of the same shape. Only which pixels share a label matters."""
+    ours, theirs = np.asarray(labels), [np.asarray(person) for person in people]
+    if not ours.size or not theirs or any(person.shape != ours.shape for person in theirs):
+        raise ValueError(f"people must be a sequence of one or more segmentations of shape {ours.shape}")
+    numbered = np.array([np.unique(part.ravel(), return_inverse=True)[1] for part in (ours, *theirs)])
+    return Agreement(*compare(numbered[:1], numbered[1:], np.ones(ours.size))[:, 0].mean(axis=1).tolist())

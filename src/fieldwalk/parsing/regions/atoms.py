@@ -1,0 +1,78 @@
+"""Atomic regions, which the chain never cuts, and greedy merging."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from skimage.segmentation import watershed
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.models.edges import borders
+
+_ATOMS = 400
+_FAINT = 0.02  # Added to a border's strength, so that where there are no edges the atoms are of even size
+
+
+def components(count: int, pairs: Array) -> Array:
+    """The connected component of each of `count` nodes, numbered from 0."""
+    graph = sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
+    return sparse.csgraph.connected_components(graph, directed=False)[1]
+
+
+def merge_levels(pairs: Array, lengths: Array, strengths: Array, areas: Array | None = None) -> Array:
+    """The level at which each border goes, if the two regions with the weakest mean border are merged in turn.
+
+    With `areas`, a border is weaker the smaller its smaller region. Regions that are each other's first choice are
+    merged at once, which for a mean gives the same order as one at a time.
+    """
+    count, levels, edges = pairs.max(initial=0) + 1, np.zeros(len(pairs)), np.arange(len(pairs))
+    weighted, heights = lengths * strengths, np.zeros(count)
+    while len(edges):
+        codes, border = np.unique(pairs.min(axis=1) * count + pairs.max(axis=1), return_inverse=True)
+        first, second = np.divmod(codes, count)
+        keys = np.bincount(border, weighted[edges]) / np.bincount(border, lengths[edges])
+        if areas is not None:
+            keys = (keys + _FAINT) * np.minimum(areas[first], areas[second]) ** 0.5
+        ranks, choice = np.empty(len(keys), int), np.full(count, len(keys))
+        ranks[np.argsort(keys, kind="stable")] = np.arange(len(keys))
+        for ends in (first, second):
+            np.minimum.at(choice, ends, ranks)
+        mutual = (choice[first] == ranks) & (choice[second] == ranks)
+        kept, gone, into = first[mutual], second[mutual], np.arange(count)
+        heights[kept], into[gone] = np.max([keys[mutual], heights[kept], heights[gone]], axis=0), kept
+        areas = None if areas is None else np.bincount(into, areas, count)
+        ended = mutual[border]
+        levels[edges[ended]] = heights[first[border[ended]]]
+        edges, pairs = edges[~ended], into[pairs[~ended]]
+    return levels
+
+
+class Atoms(NamedTuple):
+    """Small regions, and for each pair that touch, the length and mean strength of their border."""
+
+    map: Array
+    areas: Array
+    pairs: Array
+    lengths: Array
+    strengths: Array
+
+    @classmethod
+    def of(cls, labels: Array, boundary: Array) -> "Atoms":
+        pairs, lengths = borders(labels)
+        along = borders(
+            labels, [np.maximum(boundary[1:], boundary[:-1]), np.maximum(boundary[:, 1:], boundary[:, :-1])]
+        )
+        return cls(labels, np.bincount(labels.ravel()).astype(float), pairs, lengths, along[1] / lengths)
+
+    def merged(self, gone: Array) -> Array:
+        """Each atom's region, once the borders marked `gone` are."""
+        return components(len(self.areas), self.pairs[gone])
+
+
+def find_atoms(boundary: Array) -> Atoms:
+    """The basins of a boundary map, merged until a few hundred are left."""
+    basins = Atoms.of((watershed(boundary, connectivity=1) - 1).clip(0), boundary)
+    if len(basins.areas) <= _ATOMS:
+        return basins
+    levels = merge_levels(basins.pairs, basins.lengths, basins.strengths, basins.areas)
+    return Atoms.of(basins.merged(levels < np.unique(levels)[-_ATOMS:][0])[basins.map], boundary)

@@ -1,0 +1,92 @@
+"""A partition of the atoms, carried to the pixels of the whole picture, coarse to fine."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from skimage import measure
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.parsing.planes import opponent, resized, resized_labels, scaled_shape
+from fieldwalk.parsing.regions.atoms import Atoms
+from fieldwalk.parsing.regions.chain import Chain
+from fieldwalk.parsing.regions.competition import compete, near_borders
+from fieldwalk.parsing.regions.families import SIZES, Fitted, describe, family_costs, statistics
+from fieldwalk.parsing.regions.palette import Palette
+from fieldwalk.parsing.regions.posterior import Cues, Evidence
+
+_SAMPLED = 50_000  # About the most pixels from which a picture's models are fitted
+_TRUE_DISPERSION = 40.0  # Up to this, the models are trusted in full.
+
+
+class Layout(NamedTuple):
+    """Regions numbered from 0, largest first, and their models."""
+
+    labels: Array
+    models: list[Fitted]
+    palette: Palette
+
+
+def fit_regions(colours: Array, palette: Palette, labels: Array, evidence: Evidence) -> list[Fitted]:
+    """Each region's most probable model."""
+    flat, random = labels.ravel(), np.random.default_rng(0)
+    areas, inner = np.bincount(flat), ~near_borders(labels).ravel()
+    where = np.sort(random.integers(flat.size, size=_SAMPLED)) if flat.size > 2 * _SAMPLED else np.arange(flat.size)
+    where = where[inner[where]]  # Pixels at a border may be blends.
+    few = np.bincount(flat[where], minlength=len(areas)) < 30
+    where = np.concatenate([where[~few[flat[where]]], np.flatnonzero(few[flat])]) if few.any() else where
+    sums, prices = statistics(describe(colours, palette, where), flat[where], len(areas)), evidence.prices(1.0)
+    worth = prices.misfit * evidence.atoms.areas.sum() * areas / flat.size / sums[:, 0].clip(1)
+    # However well the models are trusted, a parameter must earn its place in the pixels' own nats too.
+    costs = family_costs(sums) + np.outer(np.log(sums[:, 0] + 1) / 2 + sums[:, 0] / 1000, SIZES)
+    families = (worth[:, None] * costs + prices.size * np.array(SIZES)).argmin(axis=1)
+    return [Fitted(own, int(family)) for own, family in zip(sums, families)]
+
+
+def pyramid(rgb: Array, cues: Cues) -> list[Array]:
+    """The picture in opponent colours, from the size of the cues up to its own."""
+    sizes, smallest = [rgb], cues.boundary.size
+    while sizes[-1].size / 3 > 9 * smallest:
+        sizes.append(resized(sizes[-1], scaled_shape(sizes[-1].shape, 1 / 3)))
+    return [cues.colours, *(opponent(size) for size in sizes[::-1] if size.size / 3 > smallest)]
+
+
+def _without_specks(labels: Array, boundary: Array) -> Array:
+    """Connected regions, once each speck that competition cut off has joined the piece that it touches most."""
+    pieces = Atoms.of(measure.label(labels, -1, connectivity=1) - 1, boundary)
+    ends, lengths = pieces.pairs.ravel(), pieces.lengths.repeat(2)
+    specks = np.flatnonzero((pieces.areas < 0.9 * np.bincount(ends, lengths, len(pieces.areas)))[ends])
+    specks = specks[np.argsort(-lengths[specks], kind="stable")]
+    return pieces.merged(specks[np.unique(ends[specks], return_index=True)[1]] // 2).astype(np.int32)[pieces.map]
+
+
+def _without_false_borders(labels: Array, cues: Cues, evidence: Evidence, scale: float) -> Array:
+    """Merge the regions that only an atom's stray pixels had kept apart: those that even a fine scale would merge."""
+    pieces = Atoms.of(labels, cues.boundary)
+    plain = evidence.weights._replace(scatter=0.0)
+    target = replace(cues.evidence(pieces), dispersion=evidence.dispersion, weights=plain).posterior(scale / 4)
+    chain = Chain(target, np.arange(len(pieces.areas)), np.uint64(0))
+    chain.advance(np.zeros(30 * len(pieces.areas)))
+    return chain.labels.astype(np.int32)[pieces.map]
+
+
+def lay_out(
+    levels: list[Array], cues: Cues, evidence: Evidence, regions: Array, scale: float, overdue: Callable[[], bool]
+) -> Layout:
+    """Let each atom's `regions` compete for the pixels of each level of a `pyramid`."""
+    labels, trust = regions.astype(np.int32)[evidence.atoms.map], min(_TRUE_DISPERSION / (evidence.dispersion + 1), 1)
+    for level, colours in enumerate(levels):
+        labels = resized_labels(labels, colours.shape)
+        for _ in range(6 if trust > 0.5 and not level else 1):
+            if overdue():
+                break
+            models = fit_regions(colours, cues.palette, labels, evidence)
+            if compete(colours, cues.palette, labels, models, trust, 3 if level or trust > 0.5 else 2) < 20:
+                break
+        if not level:
+            labels = _without_specks(labels, cues.boundary)
+            labels = _without_false_borders(labels, cues, evidence, scale) if trust > 0.5 else labels
+    areas = np.bincount(labels.ravel())
+    labels = np.argsort(np.argsort(-areas, kind="stable")).astype(np.int32)[labels]
+    return Layout(labels, fit_regions(levels[-1], cues.palette, labels, evidence), cues.palette)

@@ -1,0 +1,146 @@
+"""From a picture's cues to a posterior over its partitions, and samples of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from fieldwalk.compute.crew import Crew
+from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import draw_key
+from fieldwalk.inference.run import Run
+from fieldwalk.models.edges import adjacency
+from fieldwalk.parsing.planes import opponent, resized_labels, totals
+from fieldwalk.parsing.regions.atoms import Atoms, find_atoms, merge_levels
+from fieldwalk.parsing.regions.chain import Chain, Partitions, Prices
+from fieldwalk.parsing.regions.competition import near_borders
+from fieldwalk.parsing.regions.edges import classic_cues
+from fieldwalk.parsing.regions.families import FLAT, describe, family_costs, statistics
+from fieldwalk.parsing.regions.network import WEIGHTS, learned_cues
+from fieldwalk.parsing.regions.palette import Palette
+
+USUAL = 481 * 321
+"""The pixels in a picture of the size that the cues and the prior are made for."""
+CHAINS, _DRAWS, _SETTLING, _BETWEEN = 12, 6, 3, 2  # The last two are in moves for each atom.
+_EDGE = 0.25
+
+
+class Weights(NamedTuple):
+    """The constants of the posterior, in nats for a picture of the usual size."""
+
+    boundary: float
+    """What a pixel of border costs, for each unit by which its strength falls short of `threshold`."""
+    threshold: float
+    region: float
+    area: float
+    """For a region that fills the picture."""
+    size: float
+    misfit: float
+    """What one nat of the pixels' likelihood counts for, at the dispersion of a typical photograph."""
+    scatter: float
+    """For a scatter of 1 in the embedding, over the whole picture."""
+    spread: float
+    """The standard deviation of the logarithm of the scale, which is itself uncertain."""
+
+
+LEARNED = Weights(0.55, 0.23, 6.0, 95.0, 0.1, 1e-3, 32.0, 0.65)
+CLASSIC = Weights(0.5, 0.18, 6.0, 100.0, 0.1, 2e-3, 100.0, 0.5)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a picture from the bottom up."""
+
+    atoms: Atoms
+    sums: Array
+    """Each atom's statistics."""
+    embedding: Array
+    """Each atom's sum of the embedding, less the picture's mean."""
+    levels: Array
+    """When greedy merging would remove each border."""
+    dispersion: float
+    """What a model of its own typically gains an atom over sharing one across a weak border, in nats.
+
+    It is about 5 where the models are true. A photograph is far from any model, so its pixels must count for less.
+    """
+    weights: Weights
+
+    def prices(self, scale: float) -> Prices:
+        weights, pixels = self.weights, self.atoms.areas.sum()
+        misfit = weights.misfit * (300 / (self.dispersion + 20)) ** 1.5
+        return Prices(scale * weights.region, scale * weights.area / pixels**0.9, weights.size, misfit)
+
+    def posterior(self, scale: float) -> Partitions:
+        """The posterior at a scale, which multiplies what the prior charges for regions, areas and borders."""
+        weights, atoms, pixels = self.weights, self.atoms, self.atoms.areas.sum()
+        costs = (
+            weights.boundary * atoms.lengths * (USUAL / pixels) ** 0.5 * (scale * weights.threshold - atoms.strengths)
+        )
+        return Partitions(
+            self.prices(scale),
+            np.hstack([self.sums, self.embedding * (weights.scatter / pixels) ** 0.5]),
+            adjacency(atoms.pairs, len(atoms.areas)),
+            costs,
+            costs.clip(0.02),
+        )
+
+    def greedy(self, scale: float) -> Array:
+        return self.atoms.merged(self.levels < scale * self.weights.threshold)
+
+
+class Cues:
+    """The bottom-up maps of an RGB picture of about the usual size."""
+
+    def __init__(self, rgb: Array, learned: bool, crew: Crew, network: Path = WEIGHTS) -> None:
+        self.colours, self.weights = opponent(rgb), LEARNED if learned else CLASSIC
+        self.palette = Palette(self.colours.reshape(-1, 3))
+        self.boundary, self.embedding = (
+            learned_cues(rgb, crew, network) if learned else classic_cues(self.colours, self.palette)
+        )
+        self.atoms, self.pixels = crew.map(
+            lambda part: part(),
+            [lambda: find_atoms(self.boundary), lambda: describe(self.colours, self.palette, np.arange(rgb.size // 3))],
+        )
+
+    def evidence(self, atoms: Atoms | None = None) -> Evidence:
+        """That of the picture's own atoms, or of others whose borders are exact."""
+        edge = (self.boundary if atoms is None else near_borders(atoms.map)).ravel()
+        atoms = self.atoms if atoms is None else atoms
+        count, owners = len(atoms.areas), atoms.map.ravel()
+        # A pixel on a strong edge may be of either side, or a blend. Its atom's other pixels stand in for it.
+        clear = edge <= (np.bincount(owners, edge) / atoms.areas + 1e-6).clip(_EDGE)[owners]
+        sums = statistics(self.pixels, np.where(clear, owners, count), count + 1)[:-1]
+        sums *= (atoms.areas / sums[:, 0])[:, None]
+        cells = resized_labels(
+            np.arange(self.embedding[..., 0].size).reshape(self.embedding.shape[:2]), atoms.map.shape
+        )
+        vectors = self.embedding.reshape(-1, self.embedding.shape[-1])
+        embedding = totals(owners, vectors, count, cells.ravel())
+        embedding -= np.outer(atoms.areas, embedding.sum(axis=0) / atoms.areas.sum())
+        axes = np.linalg.svd(embedding / atoms.areas[:, None] ** 0.5, full_matrices=False)[2][:16]
+        first, second = atoms.pairs[atoms.strengths <= np.quantile(np.append(atoms.strengths, 0), 0.6)].T
+        apart = family_costs(sums)[:, FLAT]
+        gains = family_costs(sums[first] + sums[second])[:, FLAT] - apart[first] - apart[second]
+        dispersion = float(np.quantile(np.append(gains, 0), 0.7))
+        levels = merge_levels(atoms.pairs, atoms.lengths, atoms.strengths)
+        return Evidence(atoms, sums, embedding @ axes.T, levels, dispersion, self.weights)
+
+
+def draw_partitions(evidence: Evidence, scale: float, run: Run, effort: float = 1.0) -> Array:
+    """Samples of each atom's region, shaped (samples, atoms). Each chain has its own quantile of the scale."""
+    scales = scale * np.exp(evidence.weights.spread * ndtri((np.arange(CHAINS) + 0.5) / CHAINS))
+    atoms = len(evidence.sums)
+
+    def sample(job: tuple[float, np.uint64]) -> list[Array]:
+        # A chain finds merges more easily than splits, and the truer the models are, the less the edges can be trusted.
+        start = evidence.greedy(job[0] * min(evidence.dispersion / 150, 0.8))
+        chain, draws = Chain(evidence.posterior(job[0]), start, job[1]), []
+        for temperature, sweeps in ((0, _SETTLING + start.max() / 25), *[(1, _BETWEEN)] * _DRAWS):
+            if not run.overdue():
+                chain.advance(np.full(round(effort * sweeps * atoms), temperature, float))
+            draws.append(chain.labels)
+        return draws[1:]
+
+    return np.concatenate(run.crew.map(sample, [(each, draw_key(run.random)) for each in scales]))

@@ -1,0 +1,60 @@
+"""One picture's regions, from its cues to its solutions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.inference.run import Run
+from fieldwalk.parsing.planes import at_most, resized, resized_labels
+from fieldwalk.parsing.regions.atoms import Atoms
+from fieldwalk.parsing.regions.consensus import consensus
+from fieldwalk.parsing.regions.layout import Layout, lay_out, pyramid
+from fieldwalk.parsing.regions.posterior import USUAL, Cues, draw_partitions
+
+
+@dataclass(frozen=True)
+class Borders:
+    """Enough of a posterior to say where its borders are."""
+
+    atoms: Atoms
+    samples: Array
+    best: Array
+
+    def probability(self, labels: Array) -> Array:
+        """The share of samples with a border beside each pixel. `labels` is `best` after region competition."""
+        wanted, atoms = resized_labels(labels, self.atoms.map.shape), self.atoms.map.copy()
+        count = wanted.max() + 1
+        votes = np.bincount((self.best[atoms] * count + wanted).ravel(), minlength=(self.best.max() + 1) * count)
+        owner = votes.reshape(-1, count).argmax(axis=1)[self.best]
+        sides = [(np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])]
+        for here, there in [*sides, *(side[::-1] for side in sides)] * 8:  # Atoms follow the borders that moved.
+            np.copyto(
+                atoms[here],
+                atoms[there],
+                where=(owner[atoms[here]] != wanted[here]) & (owner[atoms[there]] == wanted[here]),
+            )
+        shares = np.zeros(atoms.shape, np.float32)
+        for here, there in sides:
+            cut = atoms[here] != atoms[there]
+            share = (self.samples[:, atoms[here][cut]] != self.samples[:, atoms[there][cut]]).mean(axis=0)
+            for side in (here, there):
+                shares[side][cut] = np.maximum(shares[side][cut], share)
+        return resized(shares, labels.shape)
+
+
+class Survey:
+    """The posterior of an RGB picture's regions: `samples` of each atom's region, and the `best` answer."""
+
+    def __init__(self, rgb: Array, scale: float, learned: bool, run: Run) -> None:
+        run.report("finding cues", 0.0)
+        self.cues, self._scale, self._run = Cues(at_most(rgb, 1.15 * USUAL), learned, run.crew), scale, run
+        self.evidence, self._levels = self.cues.evidence(), pyramid(rgb, self.cues)
+        run.report("sampling regions", 0.3)
+        self.samples = draw_partitions(self.evidence, scale, run)
+        self.best = consensus(self.evidence.atoms, self.samples)
+        self.borders = Borders(self.evidence.atoms, self.samples, self.best)
+        run.report("placing borders", 0.7)
+
+    def lay_out(self, regions: Array) -> Layout:
+        return lay_out(self._levels, self.cues, self.evidence, regions, self._scale, self._run.overdue)
