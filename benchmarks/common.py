@@ -1,6 +1,7 @@
 """What the benchmarks share: data, clocks and tables."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("FIELDWALK_DATA", ROOT.parent / "shared" / "data"))
 """The public data sets, which are not part of the repository. docs/benchmarks.md says what goes here."""
 PICTURES = ROOT / "docs" / "pictures"
+sys.path.append(str(ROOT / "tests"))  # For the drawn pictures
 
 
 def timed(function, repeats=1):

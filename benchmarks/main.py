@@ -12,7 +12,22 @@ from importlib.metadata import version
 from common import DATA
 from llvmlite import binding
 
-SECTIONS = ["startup", "sweeps", "graph_cuts", "paper", "large", "uai", "mixing", "stereo", "everyday"]
+SECTIONS = [
+    "startup",
+    "sweeps",
+    "graph_cuts",
+    "paper",
+    "large",
+    "uai",
+    "mixing",
+    "stereo",
+    "everyday",
+    "regions",
+    "objects",
+    "shape",
+    "timings",
+    "scaling",
+]
 
 if __name__ == "__main__":
     width = next((name for name in ("avx512f", "avx2", "neon") if binding.get_host_cpu_features().get(name)), "no SIMD")

@@ -14,14 +14,6 @@ Spacing = Annotated[str | None, Option(help="The pixel size along each axis, suc
 Labels = Annotated[Path, Option("--output", "-o", help="The labels: .png, .tif, .npy or .nii.")]
 
 
-def _flat(path: Path) -> Any:
-    from fieldwalk.io.images import read_image
-
-    if (raster := read_image(path)).ndim != 2:
-        raise ValueError(f"{path} should be one 2D picture, but has shape {raster.values.shape}")
-    return raster
-
-
 def _marked(path: Path, shape: tuple[int, ...]) -> Any:
     """Where a mask file is white, or not zero."""
     from fieldwalk.io.images import read_image
@@ -46,10 +38,11 @@ def stereo(
     import numpy as np
 
     from fieldwalk.io import results
+    from fieldwalk.io.images import read_flat
 
     job.check_paths([left, right], (output, results.QUANTITIES), (confidence, results.QUANTITIES))
     span: Any = numbers(disparities, "--disparities")
-    first, second = _flat(left), _flat(right)
+    first, second = read_flat(left), read_flat(right)
     views = [np.atleast_3d(raster.colours)[..., :3] for raster in (first, second)]
     result = fw.stereo(views[0], views[1], span[0] if span and len(span) == 1 else span, **job.options)
     picture = result.disparity
@@ -150,10 +143,10 @@ def restore(
 ) -> Outcome:
     """Remove noise from a picture, and fill in missing pixels."""
     from fieldwalk.io import results
-    from fieldwalk.io.images import write_image
+    from fieldwalk.io.images import read_flat, write_image
 
     job.check_paths([image, missing], (output, results.PICTURES), (confidence, results.QUANTITIES))
-    raster = _flat(image)
+    raster = read_flat(image)
     results.check_holds(output, 2, raster)
     wanted = _marked(missing, raster.valid.shape) if missing else ~raster.valid & False
     result = fw.restore(

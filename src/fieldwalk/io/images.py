@@ -146,6 +146,13 @@ def read_image(path: PathLike) -> Raster:
     return raster
 
 
+def read_flat(path: PathLike) -> Raster:
+    """`read_image`, for a file that must hold one 2D picture."""
+    if (raster := read_image(path)).ndim != 2:
+        raise ValueError(f"{path} should be one 2D picture, but has shape {raster.values.shape}")
+    return raster
+
+
 def check_format(path: PathLike, formats: tuple[str, ...]) -> None:
     if suffix_of(path) not in formats:
         raise ValueError(f"cannot write {path}: its name must end in {', '.join(formats[:-1])} or {formats[-1]}")

@@ -41,11 +41,15 @@ def write_quantity(path: PathLike, values: Array, like: Raster, picture: Array, 
         write_image(path, _placed(np.where(valid, values, np.nan).astype(np.float32), like, no_data=np.nan))
 
 
+def write_probability(path: PathLike, values: Array, like: Raster, valid: Array | None = None) -> None:
+    """In a PNG, 255 is certainty."""
+    write_quantity(path, values, like, np.rint(255 * values).astype(np.uint8), valid)
+
+
 def write_confidence(path: PathLike | None, result: object, like: Raster, valid: Array | None = None) -> None:
-    """A result's confidence, if `path` asks for it. In a PNG, 255 is certainty."""
+    """A result's confidence, which is only computed if `path` asks for it."""
     if path:
-        confidence = result.confidence  # type: ignore[attr-defined]
-        write_quantity(path, confidence, like, np.rint(255 * confidence).astype(np.uint8), valid)
+        write_probability(path, result.confidence, like, valid)  # type: ignore[attr-defined]
 
 
 def write_labels(

@@ -13,7 +13,8 @@ from fieldwalk.inference.display import brief
 from fieldwalk.inference.posterior import Posterior
 from fieldwalk.inference.search import Solution
 from fieldwalk.io.atomic import PathLike, replacing
-from fieldwalk.report.plots import draw_panel, draw_progress, panels
+from fieldwalk.report.panels import panels
+from fieldwalk.report.plots import draw_panel, draw_progress
 
 _PAGE = """<!doctype html>
 <html lang="en">

@@ -1,0 +1,102 @@
+"""The commands that interpret a photograph."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import fieldwalk as fw
+from fieldwalk.cli.images import Labels
+from fieldwalk.cli.job import Job, Outcome
+
+Photograph = Annotated[Path, Argument(help="A grey or colour picture.")]
+Scale = Annotated[float, Option(help="Larger gives fewer, larger regions.")]
+Solutions = Annotated[int, Option(min=1, help="How many distinct solutions to keep.")]
+Cues = Annotated[
+    Literal["learned", "classic"], Option(help="Edges from a network trained on the Berkeley data, or from filters.")
+]
+Synthesis = Annotated[Path | None, Option(help="Also write a picture drawn from the fitted models.")]
+
+
+def _read(path: Path, synthesis: Path | None = None) -> tuple[Any, Any]:
+    """A file, and its pixels with any transparency as a last channel."""
+    from dataclasses import replace
+
+    import numpy as np
+
+    from fieldwalk.io.images import read_flat
+    from fieldwalk.io.results import check_holds
+
+    raster = read_flat(path)
+    check_holds(synthesis, 2, replace(raster, alpha=None))
+    if raster.valid.all() and raster.alpha is None:
+        return raster, raster.colours
+    opacity = (raster.valid if raster.alpha is None else raster.valid * raster.alpha).astype(raster.colours.dtype)
+    return raster, np.dstack([np.where(np.atleast_3d(raster.valid), np.atleast_3d(raster.colours), 0), opacity])
+
+
+def _write(result: Any, like: Any, labels: Path | None, synthesis: Path | None) -> None:
+    from fieldwalk.io.images import Raster, write_image
+    from fieldwalk.io.results import write_labels
+    from fieldwalk.report.colours import label_colours
+
+    if synthesis:
+        drawn = result.synthesize()
+        write_image(synthesis, Raster(drawn, drawn.ndim == 3))
+    if labels:
+        write_labels(labels, result.labels.astype("u1" if len(result.regions) < 256 else "u2"), like, label_colours())
+
+
+def segment(
+    job: Job,
+    image: Photograph,
+    output: Labels,
+    scale: Scale = 1.0,
+    solutions: Solutions = 1,
+    cues: Cues = "learned",
+    alternatives: Annotated[
+        Path | None, Option(help="Also write every solution's labels, stacked: .tif or .npy.")
+    ] = None,
+    boundaries: Annotated[Path | None, Option(help="Also write the boundary probability.")] = None,
+    synthesis: Synthesis = None,
+) -> Outcome:
+    """Divide a photograph into regions."""
+    import numpy as np
+
+    from fieldwalk.io import results
+    from fieldwalk.io.images import EXACT, Raster, write_image
+
+    extras = (alternatives, EXACT), (boundaries, results.QUANTITIES), (synthesis, results.PICTURES)
+    job.check_paths([image], (output, results.LABELS), *extras)
+    raster, pixels = _read(image, synthesis)
+    result = fw.segment(pixels, scale=scale, solutions=solutions, cues=cues, **job.options)
+    if alternatives:
+        write_image(alternatives, Raster(np.array([other.labels for other in result.alternatives], np.uint16), False))
+    if boundaries:
+        results.write_probability(boundaries, result.boundary_probability, raster)
+    _write(result, raster, output, synthesis)
+    return result, {"input": image, "output": output}
+
+
+def parse(
+    job: Job,
+    image: Photograph,
+    output: Annotated[Path, Option("--output", "-o", help="The parse tree as .json, or its objects as .svg.")],
+    kinds: Annotated[str | None, Option(help="Some of curves,points,faces,words. By default all.")] = None,
+    scale: Scale = 1.0,
+    solutions: Solutions = 1,
+    cues: Cues = "learned",
+    labels: Annotated[Path | None, Option(help="Also write the regions' labels.")] = None,
+    synthesis: Synthesis = None,
+) -> Outcome:
+    """Find the regions, curves, points, faces and words of a photograph."""
+    from fieldwalk.io import results
+    from fieldwalk.io.trees import TREES, write_tree
+
+    job.check_paths([image], (output, TREES), (labels, results.LABELS), (synthesis, results.PICTURES))
+    raster, pixels = _read(image, synthesis)
+    wanted = None if kinds is None else kinds.replace(",", " ").split()
+    result = fw.parse(pixels, kinds=wanted, scale=scale, solutions=solutions, cues=cues, **job.options)
+    _write(result, raster, labels, synthesis)
+    write_tree(output, result)
+    return result, {"text": " ".join(word.text for word in result.words) or None, "input": image, "output": output}

@@ -1,0 +1,129 @@
+"""All of a picture's candidates in one posterior, and samples of it.
+
+The candidates are numbered in the order fragments, points, faces and words. The last two lie in front, and hide the
+others. Within a layer, two that claim the same pixels are rivals.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.compute.random import draw_key
+from fieldwalk.inference.run import Run
+from fieldwalk.models.edges import adjacency
+from fieldwalk.parsing.objects.chain import Chain, Objects
+from fieldwalk.parsing.objects.profiles import Marks, fit_marks
+from fieldwalk.parsing.objects.ridges import find_ridges, ridge_lightness
+from fieldwalk.parsing.objects.sightings import Sighting
+from fieldwalk.parsing.objects.strokes import rasterise
+from fieldwalk.parsing.objects.ties import CURVE, JOIN, RIVAL, Ties, find_ties, fragment_gains, point_gains, promise
+from fieldwalk.parsing.planes import at_most
+
+_READINGS = (0, 0, 1, 0, 0, 1)  # For each chain: whether it takes a region's repeated ridges for texture
+_HOPELESS = -3.0  # The `promise` below which a fragment is not worth sampling
+_WARM_UP, _DRAWS = 8, 12  # In sweeps
+
+
+class State(NamedTuple):
+    """Which candidates exist and are in view, and the ties between them."""
+
+    exists: Array
+    ties: Ties
+
+
+def _rival_marks(fragments: Marks, points: Marks, shape: tuple[int, ...]) -> Array:
+    """Pairs of which one lies largely on the other. One of the opposite sign may not even lie on its flanks."""
+    first, second = (np.vstack(ends) for ends in zip(fragments.ends(0.7), points.ends()))
+    widths, signs = np.append(fragments.widths, points.widths), np.append(fragments.ridges.signs, points.ridges.signs)
+    blurs, pairs = np.append(fragments.ridges.blurs, points.ridges.blurs), []
+    body, flanks = (rasterise(first, second, radii, shape) for radii in (widths / 2, widths / 2 + 2 * blurs))
+    areas = body.sum(axis=1)
+    for claim, alike, share in ((body, True, 0.45), (flanks, False, 0.4)):
+        shared = (claim @ body.T).tocoo()
+        a, b = shared.coords
+        rivals = (a != b) & ((signs[a] == signs[b]) == alike) & (shared.data > share * areas[b])
+        pairs.append(np.column_stack([a, b])[rivals])
+    return np.unique(np.sort(np.vstack(pairs)), axis=0)
+
+
+class Scene:
+    def __init__(self, rgb: Array, labels: Array, kinds: set[str], sightings: list[Sighting], run: Run) -> None:
+        """Find the fragments and points of `kinds` over the regions `labels`, to go with the `sightings`."""
+        small = at_most(rgb if kinds & {"curves", "points"} else rgb[:1, :1], 1.1e6)
+        self.shape, self.sightings, lightness = small.shape[:2], sightings, ridge_lightness(small)
+        self.zoom = np.divide(rgb.shape[:2], self.shape)[::-1]
+        """How many of the picture's pixels one of the marks' is, along x and y."""
+        self.fragments, self.points = (
+            fit_marks(small, lightness, found.take(np.full(len(found.signs), kind in kinds)))
+            for kind, found in zip(("curves", "points"), find_ridges(lightness, labels, run.crew))
+        )
+        self.fragments = self.fragments.take(
+            promise(fragment_gains(self.fragments)[:, 0], find_ties(self.fragments)) > _HOPELESS
+        )
+        own = np.array([sighting.gain for sighting in sightings]).repeat(2).reshape(-1, 2)
+        self._gains = np.vstack([fragment_gains(self.fragments) - CURVE, point_gains(self.points), own])
+        self.first_point, self.first_sighting = len(self.fragments.widths), len(self._gains) - len(sightings)
+
+        boxes = np.array([sighting.box for sighting in sightings]).reshape(-1, 2, 2) / self.zoom
+        sizes = np.diff(boxes, axis=1).prod(axis=2)[:, 0]
+        shared = (
+            (np.minimum(boxes[:, None, 1], boxes[:, 1]) - np.maximum(boxes[:, None, 0], boxes[:, 0]))
+            .clip(0)
+            .prod(axis=2)
+        )
+        in_front = np.argwhere(np.triu(shared > 0.5 * np.minimum.outer(sizes, sizes), 1)) + self.first_sighting
+        centres = np.vstack([self.fragments.ridges.centres, self.points.ridges.centres])
+        self._hides = sparse.csr_array(
+            ((boxes[:, None, 0] - 2 <= centres) & (centres <= boxes[:, None, 1] + 2)).all(axis=2)
+        )
+        marked = np.append(self.fragments.ridges.lengths * self.fragments.widths, self.points.widths**2)
+        self.areas = np.append(marked, sizes) / lightness.size
+        """The share of the picture that each candidate covers."""
+
+        ties, rivals = (
+            find_ties(self.fragments),
+            np.vstack([_rival_marks(self.fragments, self.points, self.shape), in_front]),
+        )
+        apart = Ties(rivals, np.full(len(rivals), RIVAL), np.full(len(rivals), -np.inf), np.zeros_like(rivals))
+        self._between_fragments, self._ties = ties, Ties(*map(np.concatenate, zip(ties, apart)))
+
+    def posterior(self, reading: int) -> Objects:
+        graph = adjacency(self._ties.pairs, len(self._gains))
+        return Objects(self._gains[:, reading].copy(), graph, self._ties.rewards, self._ties.sockets.astype(np.int64))
+
+    def _in_view(self, exists: Array) -> Array:
+        return exists & ~np.pad(exists[self.first_sighting :] @ self._hides, (0, len(self.sightings)))
+
+    def sample(self, run: Run) -> Array:
+        """Samples of which candidates exist and are in view, shaped (samples, candidates)."""
+
+        def draws(job: tuple[int, np.random.Generator]) -> list[Array]:
+            target, found = self.posterior(job[0]), []
+            likely = promise(target.gains[: self.first_point] + CURVE, self._between_fragments)
+            chain = Chain(target, np.append(likely, target.gains[self.first_point :]) > 0)
+            for _ in range(_WARM_UP + _DRAWS):
+                if not run.overdue():
+                    chain.sweep(draw_key(job[1]))
+                found.append(self._in_view(chain.exists))
+            return found[_WARM_UP:]
+
+        return np.concatenate(run.crew.map(draws, zip(_READINGS, run.random.spawn(len(_READINGS)))))
+
+    @staticmethod
+    def likeliest(samples: Array) -> Array:
+        """The candidates that exist more often than not, in the reading that most chains take."""
+        return samples[np.repeat(_READINGS, _DRAWS) == 0].mean(axis=0) > 0.5
+
+    def state(self, exists: Array) -> State:
+        """Those candidates, with their best ties."""
+        tied = Chain(self.posterior(0), exists).tied
+        # A join may leap over a fragment, which then stands alone on pixels that the curve already covers.
+        joined, centres = self._ties.pairs[tied & (self._ties.kinds == JOIN)], self.fragments.ridges.centres
+        alone = np.setdiff1d(np.flatnonzero(exists[: self.first_point]), joined)
+        near = KDTree(centres[joined].mean(axis=1)).query(centres[alone])[0] < self.fragments.ridges.lengths[alone] / 2
+        exists = exists & ~np.isin(np.arange(len(exists)), alone[near])
+        tied = Chain(self.posterior(0), exists).tied
+        return State(exists, Ties(*(values[tied] for values in self._ties)))

@@ -1,0 +1,45 @@
+"""What faces and words share: a box, a look, and cheap tests before the dear fit."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.theory.testing import order_tests
+
+Suspect = TypeVar("Suspect")
+_TRIALS = 8
+
+
+class Sighting(NamedTuple):
+    """A face or a word that may exist."""
+
+    box: tuple[float, ...]
+    gain: float
+    cover: Array
+    """How much of each part of the box it hides when it is drawn."""
+    look: Array
+    """Its colours there."""
+    text: str = ""
+
+
+def window(picture: Array, box: Any, margin: float) -> tuple[Array, Array]:
+    """The part of a picture within `margin` of a box, which is never empty, and its top left corner as (x, y)."""
+    size = np.array(picture.shape[1::-1])
+    low = np.clip(np.floor(np.subtract(box[:2], margin)), 0, size - 1).astype(int)
+    high = np.clip(np.ceil(np.add(box[2:], margin)), low + 1, size).astype(int)
+    return picture[low[1] : high[1], low[0] : high[0]], low
+
+
+def screen(suspects: list[Suspect], tests: Sequence[Callable[[Suspect], Any]]) -> list[Suspect]:
+    """The suspects that pass every test. The first few meet them all, which measures the order for the rest."""
+    passed, costs = [], []
+    for test in tests:
+        start = time.perf_counter()
+        passed.append([bool(test(suspect)) for suspect in suspects[:_TRIALS]])
+        costs.append(time.perf_counter() - start + 1e-9)
+    order = order_tests(costs, [1 - sum(row) / _TRIALS for row in passed])
+    first = [suspect for suspect, *results in zip(suspects, *passed) if all(results)]
+    return first + [suspect for suspect in suspects[_TRIALS:] if all(tests[i](suspect) for i in order)]

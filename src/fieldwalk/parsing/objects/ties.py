@@ -1,0 +1,114 @@
+"""The prior on curves: what a fragment gains, and what ties between fragments are worth."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.parsing.objects.profiles import Marks
+from fieldwalk.parsing.objects.ridges import LENGTH
+
+JOIN, BRANCH, PARALLEL, RIVAL = range(4)
+CURVE = 9.0
+"""What a curve pays to exist, in nats. Each fragment pays it, and each join gives it back."""
+_STEEPNESS, _EVEN_ODDS, _MOST = 5.0, 2.2, 7.0  # Of a fragment's gain, against the logarithm of its strength
+_BROADEST = 5.0  # In blurs. What is broader is a plateau, and the filter that found it saw no flanks.
+_KINSHIP = 3.0  # The most that a fragment pays for having the rarer sign
+_BEND, _GAP, _TAPER, _JOINT = 4.0, 2.0, 1.8, 1.5  # What a join pays
+_POINT = 5.0  # The strength at which a blob is as likely a point as not
+
+
+class Ties(NamedTuple):
+    """Each fragment has four sockets: its two ends, and then its two sides. A branch takes only its own end."""
+
+    pairs: Array
+    kinds: Array
+    rewards: Array
+    sockets: Array
+
+
+def fragment_gains(marks: Marks) -> Array:
+    """The log odds of each fragment as part of a curve, against the region: with each of its two strengths."""
+    gains = np.minimum(_STEEPNESS * np.log(marks.ridges.strengths / _EVEN_ODDS), _MOST)
+    gains -= 4 * (marks.widths / marks.ridges.blurs - _BROADEST).clip(0)[:, None]
+    sizes = np.sqrt(marks.ridges.lengths[:, None] / LENGTH)
+    # A picture's curves tend to share a sign, which its clearest fragments tell.
+    light = (marks.ridges.signs > 0).astype(int)
+    votes = np.bincount(light, ((gains * sizes)[:, 0] - 2).clip(0), 2) + 10
+    return sizes * (gains + _KINSHIP * np.log(votes / votes.max()).clip(-1)[light, None])
+
+
+def point_gains(marks: Marks) -> Array:
+    return np.minimum(8 * np.log(marks.ridges.strengths[:, [0, 0]] / _POINT), 12)
+
+
+def _best(ties: Ties, most: int) -> Ties:
+    """The ties with a positive reward that are among the `most` best for their first socket."""
+    order = np.lexsort((-ties.rewards, ties.sockets[:, 0]))
+    order, sockets = order[ties.rewards[order] > 0], ties.sockets[order[ties.rewards[order] > 0], 0]
+    return Ties(*(values[order[np.arange(len(order)) - sockets.searchsorted(sockets) < most]] for values in ties))
+
+
+def find_ties(marks: Marks) -> Ties:
+    """The joins, branches and parallels that are worth anything."""
+    ridges, count = marks.ridges, len(marks.widths)
+    # A third coordinate keeps light and dark fragments apart.
+    places, strong = np.column_stack([ridges.centres, 1e6 * ridges.signs]), fragment_gains(marks)[:, 0] > 1
+    near = KDTree(places).query(places, range(2, 26))[1] if count else np.zeros((0, 24), int)
+    first, second = np.arange(count).repeat(24), near.ravel()
+    first, second = first[second < count], second[second < count]
+    alike = ridges.signs[first] == ridges.signs[second]
+    first, second, directions = first[alike], second[alike], ridges.directions @ [1, 1j]
+    chord = (ridges.centres[second] - ridges.centres[first]) @ [1, 1j]
+    # Each seen from the other's frame, where the real axis runs along it.
+    ahead, behind = chord * directions[first].conj(), -chord * directions[second].conj()
+    aim, back = (np.arctan2(abs(seen.imag), abs(seen.real)) for seen in (ahead, behind))
+    turn = np.arccos(abs((directions[first] * directions[second].conj()).real).clip(0, 1))
+    own, other, taper = (
+        ridges.lengths[first],
+        ridges.lengths[second],
+        abs(np.log(marks.widths[first] / marks.widths[second])),
+    )
+    gap = (abs(chord) - (own + other) / 2).clip(0) / np.sqrt(own * other)
+    ends = np.column_stack([4 * first + (ahead.real > 0), 4 * second + (behind.real > 0)])
+    sides = np.column_stack([4 * first + 2 + (ahead.imag > 0), 4 * second + 2 + (behind.imag > 0)])
+
+    joins = CURVE - _JOINT - _BEND * (aim**2 + back**2 + turn**2 / 2) - _GAP * gap * (1 + gap / 2) - _TAPER * taper
+    joins[np.maximum(aim, back) > 1] = 0
+    # Where the first fragment, carried on, would cross the line of the second.
+    slope = directions[first] * directions[second].conj()
+    travel = -behind.imag / np.where(abs(slope.imag) > 0.2, slope.imag, np.nan)
+    miss = (abs(behind.real + travel * slope.real) - other / 2).clip(0) / other
+    short = (
+        abs(travel) - marks.reaches[first, (travel > 0) * 1] - marks.widths[second] / abs(slope.imag).clip(0.3)
+    ).clip(0) / own
+    branches = np.nan_to_num(CURVE / 3 - 1.5 * short - 1.5 * miss - 3 * (abs(travel) < own / 4) - (other > own) / 2)
+    tips = 4 * first + (travel > 0)
+    parallels = 1.5 - 10 * turn**2 - 2 * taper - abs(ahead.real) / own / 2 - abs(ahead.imag) / own / 20
+    parallels *= strong[first] & strong[second] & (abs(ahead.imag) > marks.widths[first] + 1)
+
+    found, pairs = [], np.column_stack([first, second])
+    for kind, rewards, sockets, most in (
+        (JOIN, joins, ends, 3),
+        (BRANCH, branches, np.column_stack([tips, tips]), 3),
+        (PARALLEL, parallels, sides, 2),
+    ):
+        ties = _best(Ties(pairs, np.full(len(pairs), kind), rewards, sockets), most)
+        once = np.unique(
+            np.sort(ties.sockets) @ [4 * count, 1] * count + (kind == BRANCH) * ties.pairs[:, 1], return_index=True
+        )[1]
+        found.append([values[once] for values in ties])
+    return Ties(*map(np.concatenate, zip(*found)))
+
+
+def promise(gains: Array, ties: Ties) -> Array:
+    """The log odds of the best curve through each fragment, looking up to twelve fragments each way."""
+    sockets, rewards = np.vstack([ties.sockets, ties.sockets[:, ::-1]]), np.tile(ties.rewards, 2)
+    kinds, offers = np.tile(ties.kinds, 2), np.zeros(4 * len(gains))
+    np.maximum.at(offers, sockets[kinds != JOIN, 0], rewards[kinds != JOIN])
+    own = gains - CURVE + offers.reshape(-1, 4)[:, 2:].sum(axis=1)
+    (here, there), rewards = sockets[kinds == JOIN].T, rewards[kinds == JOIN]
+    for _ in range(12):
+        np.maximum.at(offers, here, rewards + own[there // 4] + offers[there ^ 1])
+    return own + offers.reshape(-1, 4)[:, :2].sum(axis=1)

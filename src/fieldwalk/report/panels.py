@@ -1,0 +1,102 @@
+"""What each kind of result shows."""
+
+from collections.abc import Callable
+from functools import partial, singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fieldwalk.compute.memory import Array
+from fieldwalk.inference.posterior import Posterior
+from fieldwalk.report import overlays
+from fieldwalk.report.colours import label_colours
+from fieldwalk.tasks.cutout import Cutout
+from fieldwalk.tasks.parse import Reading
+from fieldwalk.tasks.restore import Restored
+from fieldwalk.tasks.segment import Alternative, Segmentation
+from fieldwalk.tasks.smooth import Smoothed
+from fieldwalk.tasks.stereo import Stereo
+
+
+class Panel(NamedTuple):
+    title: str
+    values: Array
+    kind: str
+    """A picture, labels, a probability, or any other quantity."""
+    draw: Callable[[Any], None] | None = None
+    """Draws over the values, in the coordinates of their pixels."""
+
+
+@singledispatch
+def panels(result: Any) -> list[Panel]:
+    """The input, the answer and the uncertainty of a result, as far as it has them."""
+    return [Panel("Labels", result.labels, "labels")]
+
+
+@panels.register
+def _(result: Posterior) -> list[Panel]:
+    error = Panel("Standard error of the marginals", result.marginal_error, "quantity")
+    return [Panel("Most probable labels", result.labels, "labels"), Panel("Entropy", result.entropy, "quantity"), error]
+
+
+def _sureness(result: Any) -> Panel:
+    return Panel("Confidence", result.confidence, "probability")
+
+
+@panels.register
+def _(result: Stereo) -> list[Panel]:
+    return [
+        Panel("Left image", result.picture, "picture"),
+        Panel("Disparity", result.disparity, "quantity"),
+        _sureness(result),
+    ]
+
+
+@panels.register
+def _(result: Smoothed) -> list[Panel]:
+    raw = Panel("Before", np.where(result.model.live, result.model.unary.argmin(axis=-1), -1), "labels")
+    guide = [] if result.picture is None else [Panel("Guide", result.picture, "picture")]
+    return [*guide, raw, Panel("After", result.solution.labels, "labels"), _sureness(result)]
+
+
+@panels.register
+def _(result: Cutout) -> list[Panel]:
+    marked, labels = displayable(result.picture), result.solution.labels
+    marked[result.marked] = marked[result.marked] * 0.3 + label_colours()[labels[result.marked]] * (0.7 / 255)
+    return [Panel("Picture and marks", marked, "picture"), Panel("Labels", labels, "labels"), _sureness(result)]
+
+
+@panels.register
+def _(result: Restored) -> list[Panel]:
+    after = result.image if result.channel_axis is None else np.moveaxis(result.image, result.channel_axis, -1)
+    before = np.where(result.planes.missing[..., None], np.nan, result.picture)
+    return [
+        Panel("Before", before, "picture"),
+        Panel("After", after.reshape(before.shape), "picture"),
+        _sureness(result),
+    ]
+
+
+@panels.register
+def _(result: Alternative) -> list[Panel]:
+    synthesis = np.atleast_3d(result.synthesize())
+    picture = result.picture if isinstance(result, Segmentation) else synthesis
+    found = [Panel("Regions", picture, "picture", partial(overlays.borders, result))]
+    if isinstance(result, Reading):
+        layers = [(kind, draw) for kind, draw in overlays.LAYERS.items() if getattr(result, kind)]
+        found += [Panel(kind.title(), picture, "picture", partial(draw, result)) for kind, draw in layers]
+    found.append(Panel("Synthesis", synthesis, "picture"))
+    if isinstance(result, Segmentation):
+        found.append(Panel("Boundary probability", result.boundary_probability, "probability"))
+        for number, other in enumerate(result.alternatives[1:], 2):
+            title = f"Solution {number}, weight {other.weight:.2f}"
+            found.append(Panel(title, picture, "picture", partial(overlays.everything, other)))
+    return found
+
+
+def displayable(bands: Array) -> Array:
+    """Up to three bands as RGB, stretched to their range."""
+    shown = bands[..., [0, 1, 2] if bands.shape[-1] >= 3 else [0, 0, 0]].astype(np.float32)
+    finite = shown[np.isfinite(shown)]
+    low, high = np.quantile(finite[:: finite.size // 100_000 | 1], [0.001, 0.999]) if finite.size else (0, 1)
+    return np.nan_to_num((shown - low) / (high - low or 1), posinf=1).clip(0, 1)

@@ -1,0 +1,239 @@
+import itertools
+import json
+import pickle
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pictures
+import pytest
+from matplotlib import get_data_path
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+from skimage import data as samples
+
+import fieldwalk as fw
+from fieldwalk.models.edges import adjacency
+from fieldwalk.parsing.objects.chain import Chain, Objects
+from fieldwalk.parsing.objects.sightings import screen
+from fieldwalk.parsing.objects.strokes import rasterise
+
+MARKS = ["curves", "points"]
+NEVER = -np.inf
+# Each has gains, and ties as (first, second, reward, first socket, second socket).
+SPACES = {
+    "birth and death": ([0.5, -1, 1.2], []),
+    "exchange of rivals": (
+        [0.5, 1.5, 1.2, 0.3],
+        [(0, 1, NEVER, 0, 0), (1, 2, NEVER, 0, 0), (0, 2, NEVER, 0, 0), (2, 3, 2, 9, 12)],
+    ),
+    "split and merge": ([-1.5, -2, -1, -1.5], [(0, 1, 3, 1, 4), (1, 2, 2.5, 5, 8), (1, 3, 3, 5, 12), (2, 3, 1, 9, 13)]),
+    "attach and detach": ([0, -1, -0.5], [(1, 0, 1.5, 4, 4), (2, 0, 1, 8, 8), (1, 2, 2, 4, 8)]),
+    "group and ungroup": ([0, -0.5, 0.2], [(0, 1, 1, 3, 6), (1, 2, 0, 7, 10), (0, 2, 0.7, 3, 10)]),
+}
+
+
+def distance_from_enumeration(gains, ties, kernel_sockets=None):
+    table = np.array(ties, float).reshape(-1, 5)
+    pairs, rewards, sockets, exact = table[:, :2].astype(int), table[:, 2].copy(), table[:, 3:].astype(int), {}
+    for state in itertools.product([False, True], repeat=len(gains) + len(ties)):
+        exists, tied = np.split(np.array(state), [len(gains)])
+        both, taken = exists[pairs].all(axis=1), [socket for pair in sockets[tied] for socket in set(pair)]
+        if not (tied & ~both).any() and not (both & (rewards == NEVER)).any() and len(taken) == len(set(taken)):
+            exact[state] = np.exp(exists @ gains + rewards[tied].sum())
+    target = Objects(
+        np.array(gains, float),
+        adjacency(pairs, len(gains)),
+        rewards,
+        sockets if kernel_sockets is None else kernel_sockets,
+    )
+    chain, visits = Chain(target, np.ones(len(gains), bool)), Counter()
+    for key in np.random.default_rng(0).integers(2**64, size=30_000, dtype=np.uint64):
+        chain.sweep(key)
+        visits[(*chain.exists, *chain.tied)] += 1
+    return (
+        sum(abs(visits[state] / 30_000 - exact.get(state, 0) / sum(exact.values())) for state in {*exact, *visits}) / 2
+    )
+
+
+@pytest.mark.parametrize("jumps", SPACES)
+def test_each_jump_pair_matches_enumeration(jumps):
+    assert distance_from_enumeration(*SPACES[jumps]) < 0.025
+
+
+def test_that_check_fails_if_ties_may_share_a_socket():
+    assert distance_from_enumeration(*SPACES["split and merge"], np.arange(8).reshape(4, 2)) > 0.1
+
+
+def test_strokes_match_distances():
+    (first, second), radii = np.random.default_rng(0).uniform(-5, 30, (2, 9, 2)), np.linspace(0.3, 6, 9)
+    spines, (y, x) = np.linspace(first, second, 2000), np.mgrid[:20, :25].reshape(2, -1, 1, 1)
+    distances = np.hypot(x - spines[..., 0], y - spines[..., 1]).min(axis=1)
+    assert np.allclose(
+        rasterise(first, second, radii, (20, 25)).toarray().T, (radii + 0.5 - distances).clip(0, 1), atol=0.01
+    )
+
+
+def test_screening_runs_the_powerful_cheap_test_first():
+    calls = []
+
+    def dear(number):
+        calls.append(sum(range(100_000)))
+        return True
+
+    assert screen(list(range(100)), [dear, lambda number: number % 10 == 0]) == list(range(0, 100, 10))
+    assert len(calls) < 20
+
+
+@pytest.mark.parametrize(("ink", "paper", "noise"), [(0.15, 0.8, 0.02), (0.9, 0.3, 0.04), (0, 1, 0)])
+def test_a_curve_has_its_line_and_width_and_leaves_the_region_whole(ink, paper, noise):
+    x = np.linspace(-5, 325, 80)
+    image = pictures.drawn(
+        [np.column_stack([x, 120 + 40 * np.sin(x / 50)])], width=4, ink=ink, paper=paper, noise=noise
+    )
+    result = fw.parse(image, kinds=MARKS)
+    (curve,) = result.curves
+    assert np.median(abs(curve.points[:, 1] - 120 - 40 * np.sin(curve.points[:, 0] / 50))) < 0.5
+    assert (curve.width, curve.dark, curve.probability) == (
+        pytest.approx(4, abs=1),
+        ink < paper,
+        pytest.approx(1, abs=0.1),
+    )
+    truth = abs(image - ink) < abs(image - paper)
+    assert 2 * (truth & result.curve_mask).sum() / (truth.sum() + result.curve_mask.sum()) > 0.85
+    assert (len(result.regions), result.points) == (1, [])
+    assert np.corrcoef(result.synthesize().ravel(), image.ravel())[0, 1] > 0.7
+
+
+def test_a_light_curve_survives_among_dark_ones():
+    dark = pictures.drawn([[(20, y), (300, y + 15)] for y in range(20, 130, 25)], ink=0.1, paper=0.5)
+    result = fw.parse(dark + pictures.drawn([[(20, 200), (300, 190)]], ink=0.3, paper=0, noise=0), kinds=MARKS)
+    assert sorted(curve.dark for curve in result.curves) == [False] + [True] * 5
+
+
+@pytest.mark.parametrize(("spacing", "lean"), [(14, 0), (25, 30), (40, -10)])
+def test_railings_are_one_parallel_group(spacing, lean):
+    result = fw.parse(
+        pictures.drawn([[(30 + spacing * i, 40), (30 + spacing * i + lean, 200)] for i in range(7)]), kinds=MARKS
+    )
+    assert [(group.kind, group.members) for group in result.groups] == [("parallel", list(range(7)))]
+    assert len(result.curves) == 7
+
+
+def test_a_branch_is_one_tree():
+    lines = [
+        [(160, 230), (155, 120), (165, 15)],
+        [(157, 170), (80, 100)],
+        [(156, 130), (250, 60)],
+        [(115, 132), (105, 50)],
+        [(210, 90), (280, 110)],
+    ]
+    result = fw.parse(pictures.drawn(lines), kinds=MARKS)
+    (tree,) = result.groups
+    assert (tree.kind, tree.members) == ("tree", list(range(len(result.curves))))
+    assert 4 <= len(result.curves) <= 6
+    assert sum(curve.parent is None for curve in result.curves) == 1
+
+
+@pytest.mark.parametrize("width", [3, 6, 12])
+def test_scattered_dots_are_points(width):
+    dots = 25 + 45 * np.argwhere(np.ones((7, 5))) + np.random.default_rng(width).uniform(-10, 10, (35, 2))
+    result = fw.parse(pictures.drawn(dots=dots, width=width), kinds=MARKS)
+    assert (len(result.points), result.curves, len(result.regions)) == (35, [], 1)
+    assert max(np.hypot(*(dots - (point.x, point.y)).T).min() for point in result.points) < 1
+    assert np.median([point.radius for point in result.points]) == pytest.approx(width / 2, rel=0.3)
+
+
+def test_noise_and_steps_are_not_objects():
+    image = np.random.default_rng(0).normal(0.3, 0.05, (240, 320))
+    image[60:180, 80:240] += 0.4
+    assert fw.parse(image).summary() | {"weights": 0} == {
+        "shape": (240, 320),
+        "regions": 2,
+        "weights": 0,
+        "curves": 0,
+        "points": 0,
+        "faces": 0,
+        "words": 0,
+    }
+
+
+@pytest.mark.parametrize(("period", "angle"), [(6, 0), (10, 0.5), (16, 1.57)])
+def test_stripes_are_both_a_texture_and_curves(period, angle):
+    image, inside = pictures.stripes(period, angle)
+    readings = sorted(fw.parse(image, kinds=MARKS, solutions=2).alternatives, key=lambda other: other.curve_mask.sum())
+    (texture, curves), middle = readings, ndimage.binary_erosion(inside, iterations=10)
+    assert texture.curve_mask[middle].mean() < 0.1 < 0.25 < curves.curve_mask[middle].mean()
+    patch = np.bincount(texture.labels[inside]).argmax()
+    assert texture.regions[patch].family == "texture"
+    assert ((texture.labels == patch) == inside).mean() > 0.9
+    assert min(other.weight for other in readings) > 0.2
+
+
+def planted(count, shape, size):
+    corners = np.random.default_rng(0).uniform(0, np.subtract(shape[1::-1], size), (count, 2))
+    return np.hstack([corners, corners + size])
+
+
+@pytest.mark.parametrize("grey", [False, True])
+def test_the_face_is_found_and_planted_ones_are_rejected(grey):
+    image = samples.astronaut().mean(axis=2) / 255 if grey else samples.astronaut()
+    false = [box for size in (40, 90) for box in planted(30, image.shape, size) if box[1] > 190]
+    result = fw.parse(image, kinds=["faces"], detectors={"faces": lambda rgb: [*fw.propose_faces(rgb), *false]})
+    (face,) = result.faces
+    assert np.allclose(face.box, (175, 70, 275, 170), atol=15)
+    assert face.probability > 0.9
+    assert result.curves == result.points == result.words == []
+    assert np.corrcoef(*(part[90:150, 200:250].ravel() for part in (image, result.synthesize())))[0, 1] > 0.3
+
+
+def sign(text):
+    page = Image.fromarray(samples.coffee())
+    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSerif.ttf", 44)
+    pen = ImageDraw.Draw(page)
+    pen.rectangle((30, 20, 570, 110), (20, 60, 140))
+    pen.text((50, 40), text, (250, 250, 230), font)
+    return np.asarray(page), pen.textbbox((50, 40), text, font)
+
+
+def test_words_are_read_and_planted_ones_are_rejected():
+    pytest.importorskip("rapidocr")
+    image, box = sign("Fresh coffee today")
+    false = [(at, "STOP") for at in planted(40, image.shape, (110, 40)) if at[1] > 110] + [(box, "MUXH BOKWN")]
+    result = fw.parse(image, detectors={"words": lambda rgb: [*fw.propose_words(rgb), *false]})
+    assert [word.text for word in result.words] == ["Fresh", "coffee", "today"]
+    assert np.allclose([result.words[0].box[0], *result.words[-1].box[2:]], [box[0], *box[2:]], atol=6)
+    assert not result.curve_mask[40:95, 50:450].any()
+    assert len(np.unique(result.labels[30:100, 40:560])) == 1
+    assert np.corrcoef(*(part[30:100, 40:560, 0].ravel() for part in (image, result.synthesize())))[0, 1] > 0.6
+    tree = json.loads(json.dumps(pickle.loads(pickle.dumps(result)).tree()))
+    assert [len(tree[kind]) for kind in ("regions", "curves", "words")] == [len(result.regions), len(result.curves), 3]
+
+
+def test_without_the_text_extra_it_says_so_once():
+    code = (
+        "import sys; sys.modules['rapidocr'] = None; import numpy, fieldwalk\n"
+        + "print(len(fieldwalk.parse(numpy.eye(40)).words))\n" * 2
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert (done.stdout.split(), done.stderr.count("'text' extra")) == (["0", "0"], 1)
+
+
+def test_threads_do_not_change_a_parse():
+    image = samples.retina()[::4, ::4]
+    assert fw.parse(image, kinds=MARKS, threads=1).tree() == fw.parse(image, kinds=MARKS, threads=3).tree()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kinds": ["cats"]}, "not 'cats'"),
+        ({"detectors": {"curves": list}}, "not 'curves'"),
+        ({"detectors": {"faces": lambda rgb: [(1, 2, 3)]}}, "four"),
+        ({"detectors": {"words": lambda rgb: [(1, 2, 30, 40)]}}, "pairs"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        fw.parse(np.zeros((50, 50)), **options)
