@@ -15,7 +15,7 @@ from fieldwalk.parsing.objects.curves import CurveGroup
 from fieldwalk.parsing.objects.faces import propose_faces, sight_faces
 from fieldwalk.parsing.objects.layer import Curve, Face, Layer, Point, Word
 from fieldwalk.parsing.objects.scene import Scene
-from fieldwalk.parsing.objects.sightings import Sighting
+from fieldwalk.parsing.objects.sightings import Sighting, distinct
 from fieldwalk.parsing.objects.words import propose_words, sight_words
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.survey import Survey
@@ -153,7 +153,7 @@ def parse(
                 run.report(f"looking for {kind}")
                 sightings += _sight(rgb, kind, detector)
         run.report("sampling objects")
-        scene = Scene(rgb, first.best[first.evidence.atoms.map], wanted, sightings, run)
+        scene = Scene(rgb, first.best[first.evidence.atoms.map], wanted, distinct(sightings), run)
         drawn = scene.sample(run)
         probabilities = drawn.mean(axis=0)
         states = np.vstack([scene.likeliest(drawn), drawn[: None if count > 1 else 0]])

@@ -11,7 +11,6 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.inference.display import Displayed
 from fieldwalk.inference.run import Run
 from fieldwalk.models.checks import whole_number
-from fieldwalk.parsing.adventurers import adventurers
 from fieldwalk.parsing.planes import OPPONENT
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.families import FAMILIES
@@ -148,9 +147,8 @@ def segment(
     with Run("segmenting", time_limit, seed, threads, progress) as run:
         rgb, units = as_photograph(image, channel_axis)
         survey = Survey(rgb, scale, cues == "learned", run)
-        options = np.vstack([survey.best, survey.samples[: None if count > 1 else 0]])
-        kept, weights = adventurers(losses(options, survey.samples, survey.evidence.atoms.areas), count, fixed=True)
-        layouts = run.crew.map(survey.lay_out, options[kept])
+        partitions, weights = survey.solutions(count)
+        layouts = run.crew.map(survey.lay_out, partitions)
         # Region competition may have brought two solutions together.
         some = np.array([layout.labels.ravel()[:: rgb.size // 60_000 | 1] for layout in layouts])
         twins = (losses(some, some, np.ones(some.shape[1])) < 0.005).argmax(axis=1)

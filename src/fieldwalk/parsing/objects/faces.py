@@ -8,6 +8,7 @@ scikit-image.
 from functools import cache
 
 import numpy as np
+from PIL import Image
 from scipy import linalg
 from skimage import data, feature
 
@@ -17,8 +18,10 @@ from fieldwalk.parsing.planes import OPPONENT, at_most, resized, sample, scaled_
 
 _SIDE, _CELLS, _TURNS = 25, 8, 8
 _FREEDOM, _BORROWED, _RIDGE = 20, 0.25, 0.05  # Degrees of freedom, and the shares of the generic covariance and of I
-_PRICE, _TEMPERATURE = 52.0, 4.0  # What a face pays to exist, and how many nats of its correlated evidence count as one
+_PRICE, _TEMPERATURE = 60.0, 4.0  # What a face pays to exist, and how many nats of its correlated evidence count as one
 _STRIDES = np.array([0.09, 0.09, 0.16, 0.2])  # Of the search over a pose: x and y and side, all in sides, and tilt
+_STARTS = np.array([(x, 0, side, tilt) for x in (-1, 0, 1) for side in (-1.5, 0, 1.5) for tilt in (-2, 0, 2)])
+_VIEWS = ((1, 0, 1.13, 24), (-1, 0, 1.2, 26), (1, 22, 1.2, 32), (-1, 22, 1.2, 32))  # Mirror, turn, growth, least side
 _COMPONENTS = 24
 
 
@@ -28,8 +31,16 @@ def propose_faces(image: Array) -> list[tuple[float, ...]]:
     if min(grey.shape) < _SIDE:
         return []
     cascade, zoom = feature.Cascade(data.lbp_frontal_face_cascade_filename()), image.shape[1] / grey.shape[1]
-    found = cascade.detect_multi_scale(grey, 1.1, 1, (24, 24), (min(grey.shape),) * 2, min_neighbor_number=1)
-    return [tuple(zoom * np.array([at["c"], at["r"], at["c"] + at["width"], at["r"] + at["height"]])) for at in found]
+    centre, boxes = np.array(grey.shape[::-1]) @ [0.5, 0.5j], []
+    for mirror, degrees, growth, least in _VIEWS:
+        view = np.asarray(
+            Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
+        )
+        for at in cascade.detect_multi_scale(view, growth, 1, (least, least), (min(grey.shape),) * 2, 1):
+            place = (at["c"] + 1j * at["r"] + at["width"] * (0.5 + 0.5j) - centre) * np.exp(1j * np.radians(degrees))
+            x, y, half = centre.real + mirror * place.real, centre.imag + place.imag, at["width"] / 2
+            boxes.append((zoom * (x - half), zoom * (y - half), zoom * (x + half), zoom * (y + half)))
+    return boxes
 
 
 def _patches(plane: Array, poses: Array) -> Array:
@@ -117,6 +128,8 @@ class _Suspect:
     def settle(self) -> Sighting:
         """Climb to the best pose nearby."""
         strides = _STRIDES * [*[self.pose[2]] * 3, 1]
+        poses = self.pose + _STARTS * strides
+        self.pose = poses[_evidence(self.plane, poses).argmax()]
         for stride in (strides, strides, strides / 2, strides / 2):
             poses = self.pose + np.vstack([np.zeros(4), np.eye(4), -np.eye(4)]) * stride
             scores = _evidence(self.plane, poses)

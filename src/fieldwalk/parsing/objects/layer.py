@@ -12,6 +12,9 @@ from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.sightings import Sighting
 from fieldwalk.parsing.objects.strokes import paint, rasterise
 from fieldwalk.parsing.planes import resized, scaled_shape
+from fieldwalk.parsing.regions.posterior import USUAL
+
+_PLAIN, _THIN = 0.12, 4.0  # The most clutter round a mark that is painted out, and the greatest radius of such a curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,25 +84,22 @@ class Layer:
         fragments, paths = scene.fragments, trace(scene.fragments, state.exists[: scene.first_point], state.ties)
         grouped: tuple[list[CurveGroup], list[int | None]] = group(paths, state.ties)
         self.groups, self.curves = grouped[0], []
+        strokes = [np.zeros((0, 9))]
         for (members, line, owners), parent in zip(paths, grouped[1]):
             widths = zoom.mean() * np.convolve(np.pad(fragments.widths[owners], 2, "edge"), np.full(5, 0.2), "valid")
-            chance = float(probabilities[members].mean())
-            self.curves.append(
-                Curve(
-                    ((line + 0.5) * zoom).clip(0, shape[1::-1]) - 0.5,
-                    widths,
-                    fragments.contrasts[owners],
-                    parent,
-                    chance,
-                )
+            line, chance = ((line + 0.5) * zoom).clip(0, shape[1::-1]) - 0.5, float(probabilities[members].mean())
+            self.curves.append(Curve(line, widths, fragments.contrasts[owners], parent, chance))
+            clutter = np.full(len(line) - 1, np.median(fragments.clutter[members]))
+            strokes.append(
+                np.column_stack([line[:-1], line[1:], widths[1:] / 2, clutter, fragments.colours[owners[1:]]])
             )
-        self._curve_colours = np.vstack([np.zeros((0, 3)), *(fragments.colours[path.owners[1:]] for path in paths)])
         kept = np.flatnonzero(exists[scene.first_point : scene.first_sighting])
         dots, chances = scene.points.take(kept), probabilities[scene.first_point + kept]
-        facts = np.column_stack(
-            [(dots.ridges.centres + 0.5) * zoom - 0.5, zoom.mean() * dots.widths / 2, dots.contrasts, chances]
-        )
-        self.points, self._point_colours = [Point(*row) for row in facts.tolist()], dots.colours
+        centres, radii = (dots.ridges.centres + 0.5) * zoom - 0.5, zoom.mean() * dots.widths / 2
+        self.points = [Point(*row) for row in np.column_stack([centres, radii, dots.contrasts, chances]).tolist()]
+        self._curve_strokes = np.vstack(strokes)
+        self._strokes = np.vstack([*strokes, np.column_stack([centres, centres, radii, dots.clutter, dots.colours])])
+        """Each has two ends, a radius, the clutter around it and a colour."""
         front = [
             (seen, float(probabilities[i])) for i, seen in enumerate(scene.sightings, scene.first_sighting) if exists[i]
         ]
@@ -110,31 +110,21 @@ class Layer:
     def _clipped(self, seen: Sighting) -> tuple[float, ...]:
         return tuple(np.clip(seen.box, 0, self.shape[::-1] * 2).round(1).tolist())
 
-    def _curve_cover(self, margin: float = 0.0) -> sparse.csr_array:
-        pieces = [
-            np.column_stack([c.points[:-1], c.points[1:], (c.widths[:-1] + c.widths[1:]) / 4]) for c in self.curves
-        ]
-        pieces_array = np.vstack([np.zeros((0, 5)), *pieces])
-        return rasterise(pieces_array[:, :2], pieces_array[:, 2:4], pieces_array[:, 4] + margin, self.shape)
+    def _cover(self, strokes: Array, margin: float = 0.0) -> sparse.csr_array:
+        return rasterise(strokes[:, :2], strokes[:, 2:4], strokes[:, 4] + margin, self.shape)
 
-    def _point_cover(self, margin: float = 0.0) -> sparse.csr_array:
-        discs = np.array([(point.x, point.y, point.radius) for point in self.points]).reshape(-1, 3)
-        return rasterise(discs[:, :2], discs[:, :2], discs[:, 2] + margin, self.shape)
-
-    def _mask(self, *covers: sparse.csr_array) -> Array:
-        mask = np.zeros(self.shape, bool)
-        for cover in covers:
-            mask.flat[cover.indices[cover.data >= 0.5]] = True
+    def _mask(self, strokes: Array, margin: float = 0.0) -> Array:
+        mask, cover = np.zeros(self.shape, bool), self._cover(strokes, margin)
+        mask.flat[cover.indices[cover.data >= 0.5]] = True
         return mask
 
     @cached_property
     def curve_mask(self) -> Array:
-        return self._mask(self._curve_cover())
+        return self._mask(self._curve_strokes)
 
     def draw(self, picture: Array) -> Array:
         """Paint the objects on an RGB picture, and return it."""
-        paint(picture, self._curve_cover(), self._curve_colours)
-        paint(picture, self._point_cover(), self._point_colours)
+        paint(picture, self._cover(self._strokes), self._strokes[:, 6:])
         for seen in self._sightings:
             x0, y0, x1, y1 = np.rint(seen.box).astype(int)
             part = picture[max(y0, 0) : max(y1, 0), max(x0, 0) : max(x1, 0)]
@@ -147,9 +137,13 @@ class Layer:
         return picture
 
     def behind(self, rgb: Array) -> Array:
-        """The picture with its curves, points and words painted out, or itself if it has none."""
-        margin = max(1.5, (rgb.size / 3e6) ** 0.5)
-        hidden = self._mask(self._curve_cover(margin), self._point_cover(margin))
+        """The picture with its words painted out, and the thin curves and points on plain ground. Or itself, with none.
+
+        What is behind the rest cannot be guessed, and they are often things with a region of their own.
+        """
+        thin = self._strokes[:, 4] < _THIN * max(rgb.size / 3 / USUAL, 1) ** 0.5
+        thin[len(self._curve_strokes) :] = True
+        hidden = self._mask(self._strokes[thin & (self._strokes[:, 5] < _PLAIN)], max(1.5, (rgb.size / 3e6) ** 0.5))
         for word in self.words:
             x0, y0, x1, y1 = (
                 (np.array(word.box) + (word.box[3] - word.box[1]) * np.array([-0.1, -0.1, 0.1, 0.1]))

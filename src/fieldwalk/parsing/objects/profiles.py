@@ -23,6 +23,8 @@ class Marks(NamedTuple):
     colours: Array
     contrasts: Array
     """The grey of the middle less that of the flanks."""
+    clutter: Array
+    """How much the flanks vary, over the contrast."""
     reaches: Array
     """How far the ridge runs on from the middle, backwards and forwards, up to a little more than its length."""
 
@@ -68,16 +70,18 @@ def fit_marks(rgb: Array, lightness: Array, ridges: Ridges) -> Marks:
     centres, along = (ridges.centres @ [1, 1j])[:, None], np.exp(1j * ridges.angles)[:, None]
     signs, lengths, blurs = ridges.signs[:, None], ridges.lengths[:, None], ridges.blurs[:, None]
 
-    def section(plane: Array, steps: Array) -> tuple[Array, Array]:
-        """The values at some steps along the centre line, and how far they rise from the flanks."""
+    def section(plane: Array, steps: Array) -> list[Array]:
+        """The values at some steps along the centre line, how far they rise from the flanks, and the flanks."""
         aside = widths[:, None] / 2 + 1.5 * blurs
         left, middle, right = (
             sample(plane, centres + along * (lengths * steps + 1j * side * aside)) for side in (-1, 0, 1)
         )
-        return middle, signs * (middle - (left + right) / 2)
+        return [middle, signs * (middle - (left + right) / 2), left, right]
 
-    colours, rises = np.mean([section(rgb[..., channel], _ALONG) for channel in range(3)], axis=3).transpose(1, 2, 0)
-    middle, heights = section(lightness, _ALONG)
+    channels = np.array([section(rgb[..., channel], _ALONG) for channel in range(3)])
+    colours, rises = channels[:, :2].mean(axis=3).transpose(1, 2, 0)
+    clutter = np.linalg.norm(channels[:, 2:].std(axis=(1, 3)), axis=0) / np.linalg.norm(rises, axis=1).clip(1e-6)
+    middle, heights = section(lightness, _ALONG)[:2]
     height = heights.mean(axis=1).clip(1e-6)
     going = [
         np.minimum.accumulate(section(lightness, way * _ONWARD)[1] > 0.4 * height[:, None], axis=1) for way in (-1, 1)
@@ -95,4 +99,4 @@ def fit_marks(rgb: Array, lightness: Array, ridges: Ridges) -> Marks:
     ridges = ridges._replace(
         strengths=np.minimum(ridges.strengths, _PLAIN + 4 * ridges.strengths * apart.clip(0)[:, None] ** 2)
     )
-    return Marks(ridges, widths, colours, ridges.signs * rises.mean(axis=1).clip(1e-3), reaches)
+    return Marks(ridges, widths, colours, ridges.signs * rises.mean(axis=1).clip(1e-3), clutter, reaches)

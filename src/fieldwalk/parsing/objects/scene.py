@@ -17,7 +17,7 @@ from fieldwalk.models.edges import adjacency
 from fieldwalk.parsing.objects.chain import Chain, Objects
 from fieldwalk.parsing.objects.profiles import Marks, fit_marks
 from fieldwalk.parsing.objects.ridges import find_ridges, ridge_lightness
-from fieldwalk.parsing.objects.sightings import Sighting
+from fieldwalk.parsing.objects.sightings import Sighting, overlaps
 from fieldwalk.parsing.objects.strokes import rasterise
 from fieldwalk.parsing.objects.ties import CURVE, JOIN, RIVAL, Ties, find_ties, fragment_gains, point_gains, promise
 from fieldwalk.parsing.planes import at_most
@@ -69,12 +69,7 @@ class Scene:
 
         boxes = np.array([sighting.box for sighting in sightings]).reshape(-1, 2, 2) / self.zoom
         sizes = np.diff(boxes, axis=1).prod(axis=2)[:, 0]
-        shared = (
-            (np.minimum(boxes[:, None, 1], boxes[:, 1]) - np.maximum(boxes[:, None, 0], boxes[:, 0]))
-            .clip(0)
-            .prod(axis=2)
-        )
-        in_front = np.argwhere(np.triu(shared > 0.5 * np.minimum.outer(sizes, sizes), 1)) + self.first_sighting
+        in_front = np.argwhere(np.triu(overlaps(sightings) > 0.5, 1)) + self.first_sighting
         centres = np.vstack([self.fragments.ridges.centres, self.points.ridges.centres])
         self._hides = sparse.csr_array(
             ((boxes[:, None, 0] - 2 <= centres) & (centres <= boxes[:, None, 1] + 2)).all(axis=2)

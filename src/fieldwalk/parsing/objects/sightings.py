@@ -25,6 +25,23 @@ class Sighting(NamedTuple):
     text: str = ""
 
 
+def overlaps(sightings: list[Sighting]) -> Array:
+    """The share of the smaller box that each pair has in common."""
+    boxes = np.array([sighting.box for sighting in sightings]).reshape(-1, 2, 2)
+    sizes = np.diff(boxes, axis=1).prod(axis=(1, 2))
+    shared = np.minimum(boxes[:, None, 1], boxes[:, 1]) - np.maximum(boxes[:, None, 0], boxes[:, 0])
+    return shared.clip(0).prod(axis=2) / np.minimum.outer(sizes, sizes)
+
+
+def distinct(sightings: list[Sighting]) -> list[Sighting]:
+    """The best of each set that says the same of the same place. Left apart, they would share out its probability."""
+    shared, kept = overlaps(sightings), []
+    for i in np.argsort([-sighting.gain for sighting in sightings], kind="stable"):
+        if not any(shared[i, j] > 0.5 and sightings[i].text == sightings[j].text for j in kept):
+            kept.append(i)
+    return [sightings[i] for i in sorted(kept)]
+
+
 def window(picture: Array, box: Any, margin: float) -> tuple[Array, Array]:
     """The part of a picture within `margin` of a box, which is never empty, and its top left corner as (x, y)."""
     size = np.array(picture.shape[1::-1])

@@ -19,11 +19,8 @@ from fieldwalk.parsing.planes import blurred, resized, sample, scaled_shape
 _FONTS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-BoldOblique", "STIXGeneralBol", "STIXGeneralItalic")
 _HEIGHT = 32  # A line is straightened to this many rows.
 _WARP = 1.0  # What it costs to stretch or squeeze a letter by a column
-_FIT, _LETTER, _PRICE = (
-    0.12,
-    14.0,
-    6.5,
-)  # The gain is `_LETTER` a letter for each nat a pixel above `_FIT`, less `_PRICE`.
+# A word gains `_LETTER` a letter for each nat a pixel by which it fits better than `_FIT`, and pays `_PRICE`.
+_FIT, _LETTER, _PRICE = 0.16, 14.0, 5.5
 
 
 @cache
@@ -107,15 +104,18 @@ def _align(costs: Array, gaps: Array, steps: Array, path: Array) -> float:
     return costs[-1, -1]
 
 
+def _detail(values: Array) -> Array:
+    return values - blurred(values, 5)
+
+
 def _beyond_regions(values: Array) -> Array:
-    """What is left of a word's box once bands along it or across it, and smooth shading, have explained their part."""
-    values = values - blurred(values, 6)
+    """What is left of a word's box once bands along it or across it have explained their part."""
     values = values - values.mean(axis=0) / 2
     return values - values.mean(axis=1, keepdims=True)
 
 
 class _Line:
-    """A proposed line of text, straightened. `shade` runs from 0 at one of its two main colours to 1 at the other."""
+    """A proposed line of text, straightened. `shade` is its detail along its main axis of colour, from −1 to 1."""
 
     def __init__(self, rgb: Array, corners: Array, text: str) -> None:
         self.text, self.corners = (
@@ -133,11 +133,11 @@ class _Line:
         zoom = np.divide(small.shape, around.shape)
         places = places.real * zoom[1] - 0.5 + 1j * (places.imag * zoom[0] - 0.5)
         self.colours = np.dstack([sample(small[..., channel], places) for channel in range(3)])
-        varying = self.colours - ndimage.uniform_filter1d(self.colours.mean(axis=0), 2 * _HEIGHT, axis=0)
-        listed = varying.reshape(-1, 3)
-        shade = varying @ np.linalg.eigh(listed.T @ listed)[1][:, -1]
-        low, high = np.quantile(shade, [0.05, 0.95])
-        self.contrast, self.shade = high - low, blurred(((shade - low) / max(high - low, 1e-6)).clip(0, 1), 0.5)
+        varying = _detail(self.colours)
+        listed = varying[6:-6].reshape(-1, 3)
+        shade = blurred(varying @ np.linalg.eigh(listed.T @ listed)[1][:, -1], 0.5)
+        power = ndimage.uniform_filter1d(np.square(shade).mean(axis=0), _HEIGHT)
+        self.contrast, self.shade = shade.std(), np.tanh(shade / np.sqrt(power + power.mean() / 4 + 1e-12) / 1.5)
 
     def place(self, x: Any, y: Any) -> Any:
         """Where a point of the straightened line is in the picture, as x + iy."""
@@ -147,17 +147,20 @@ class _Line:
     def _fit(self, shade: Array, font: str, rows: tuple[int, int]) -> tuple[float, Array, Array]:
         """The cost of the best alignment, its ink, and each column's letter."""
         template = _render(font, self.text, rows, 0.92 * self.length)
-        costs = np.square(shade).sum(axis=0)[:, None] - 2 * shade.T @ template.ink + np.square(template.ink).sum(axis=0)
+        drawn = _detail(template.ink)
+        drawn *= 0.35 / (drawn.std() + 1e-6)
+        drawn[:, [0, -1]] = 0
+        costs = np.square(drawn).sum(axis=0) - 2 * shade.T @ drawn
         path = np.zeros(shade.shape[1], np.int64)
         cost = _align(costs.astype(float), template.letters < 0, np.zeros(costs.shape, np.int8), path)
         # A letter of unknown shape may be any pattern of ink between the rows, but it explains only part of that.
-        free = np.pad(0.25 + 0.4 * (shade[rows[0] : rows[1]] > 0.5), ((rows[0], _HEIGHT - rows[1]), (0, 0)))
+        free = np.pad(0.25 + 0.4 * (shade[rows[0] : rows[1]] > 0), ((rows[0], _HEIGHT - rows[1]), (0, 0)))
         return cost, np.where(template.unknown[path], free, template.ink[:, path]), template.letters[path]
 
     def _best_fit(self) -> tuple[Array, Array, Array]:
         """Search over which colour is the ink, its top and bottom rows, and the font."""
         tried: dict[tuple[int, str, tuple[int, int]], tuple[float, Array, Array]] = {}
-        shades = (self.shade, 1 - self.shade)
+        shades = (self.shade, -self.shade)
 
         def best_of(options: list[tuple[int, str, tuple[int, int]]]) -> tuple[int, str, tuple[int, int]]:
             for which, font, (top, bottom) in options:
@@ -182,7 +185,7 @@ class _Line:
             if not len(rows):
                 continue
             part = np.s_[:, max(columns[0] - 4, 0) : columns[-1] + 5]
-            seen, drawn = (_beyond_regions(values[part]) for values in (shade, ink))
+            seen, drawn = (_beyond_regions(values[part]) for values in (shade, _detail(ink)))
             explained = max((seen * drawn).sum(), 0) ** 2 / (np.square(seen).sum() * np.square(drawn).sum() + 1e-9)
             letter_count = sum(0.35 if _glyph(_FONTS[0], letter) is None else 1 for letter in word if letter.isalnum())
             gain = _LETTER * letter_count * (-log(1 - min(explained, 0.9)) / 2 - _FIT) - _PRICE
@@ -208,14 +211,14 @@ class _Line:
         cover = ndimage.map_coordinates(
             ink, [span[1] + v * (span[3] - span[1]) - 0.5, span[0] + u * (span[2] - span[0]) - 0.5], order=1
         )
-        colour = np.average(self.colours[part], (0, 1), (ink * shade)[part] ** 4 + 1e-9)
+        colour = np.average(self.colours[part], (0, 1), (ink * (1 + shade))[part] ** 4 + 1e-9)
         return Sighting(tuple(box.tolist()), gain, (2 * cover - 0.5).clip(0, 1), colour.reshape(1, 1, 3), word)
 
 
 def sight_words(rgb: Array, lines: list[tuple[Array, str]]) -> list[Sighting]:
     """The words of proposed lines, with their log odds against the regions."""
     tests = [
-        lambda line: line.contrast > 0.01,
+        lambda line: line.contrast > 0.002,
         lambda line: any(map(str.isalnum, line.text)) and line.length > 3 * len(line.text),
     ]
     return [word for line in screen([_Line(rgb, *line) for line in lines], tests) for word in line.words()]

@@ -6,9 +6,10 @@ import numpy as np
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.inference.run import Run
+from fieldwalk.parsing.adventurers import adventurers
 from fieldwalk.parsing.planes import at_most, resized, resized_labels
 from fieldwalk.parsing.regions.atoms import Atoms
-from fieldwalk.parsing.regions.consensus import consensus
+from fieldwalk.parsing.regions.consensus import consensus, losses
 from fieldwalk.parsing.regions.layout import Layout, lay_out, pyramid
 from fieldwalk.parsing.regions.posterior import USUAL, Cues, draw_partitions
 
@@ -55,6 +56,21 @@ class Survey:
         self.best = consensus(self.evidence.atoms, self.samples)
         self.borders = Borders(self.evidence.atoms, self.samples, self.best)
         run.report("placing borders", 0.7)
+
+    def solutions(self, count: int) -> tuple[Array, Array]:
+        """`best` and up to `count` − 1 others, and the share of samples nearest to each.
+
+        K-adventurers chooses among the samples. Each choice then gives way to the consensus of those nearest to it.
+        """
+        atoms, options = self.evidence.atoms, np.vstack([self.best, self.samples[: None if count > 1 else 0]])
+        distances = losses(options, self.samples, atoms.areas)
+        kept = adventurers(distances, count, fixed=True)[0]
+        nearest = distances[kept].argmin(axis=0)
+        options = np.array(
+            [self.best, *(consensus(atoms, self.samples[nearest == i]) for i in np.unique(nearest) if i)]
+        )
+        kept, weights = adventurers(losses(options, self.samples, atoms.areas), count, fixed=True)
+        return options[kept], weights
 
     def lay_out(self, regions: Array) -> Layout:
         return lay_out(self._levels, self.cues, self.evidence, regions, self._scale, self._run.overdue)
