@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 
 def mosaic(seed, channels=3):
@@ -35,3 +36,65 @@ def stripes(period=8, angle=0.0, seed=0):
     inside = (abs(y - 120) < 70) & (abs(x - 160) < 80)
     dark = (0.2 * period + 0.5 - abs((x * np.cos(angle) + y * np.sin(angle)) % period - period / 2)).clip(0, 1)
     return 0.7 - 0.45 * inside * dark + rng.normal(0, 0.02, y.shape), inside
+
+
+def solid(kind, rng):
+    """The vertices and outward faces of a "cube", "box", "prism", "pyramid" or "L-block" of random proportions."""
+    wide, deep, tall = (1, 1, 1) if kind == "cube" else rng.uniform(0.6, 1.4, 3)
+    sides = {"prism": rng.choice([3, 5, 6]), "pyramid": rng.choice([3, 4, 4])}.get(kind)
+    if sides:
+        base = 0.7 * np.exp(2j * np.pi * np.arange(sides) / sides)
+    elif kind == "L-block":
+        u, v = rng.uniform(0.35, 0.65, 2)
+        base = np.array([0, 1, 1, u, u, 0]) * wide + 1j * np.array([0, 0, v, v, 1, 1]) * deep
+    else:
+        base = np.array([0, wide, wide + 1j * deep, 1j * deep])
+    n, floor = len(base), np.column_stack([base.real, base.imag, 0 * base.real])
+    ring = [(i, (i + 1) % n) for i in range(n)]
+    if kind == "pyramid":
+        return np.vstack([floor, [0, 0, tall + 0.3]]), [list(range(n))[::-1], *([a, b, n] for a, b in ring)]
+    faces = [list(range(n))[::-1], list(range(n, 2 * n)), *([a, b, n + b, n + a] for a, b in ring)]
+    return np.vstack([floor, floor + np.array([0, 0, tall])]), faces
+
+
+def posed(vertices, rng, rotation=None, size=320):
+    """Vertices turned at random, and scaled to fill most of a square picture."""
+    turned = (Rotation.random(rng=rng) if rotation is None else rotation).apply(vertices - vertices.mean(axis=0))
+    return turned * 0.42 * size / abs(turned[:, :2]).max() + [size / 2, size / 2, 0]
+
+
+def facing(vertices, faces):
+    """The faces that look towards the eye, which is at negative z."""
+    places = vertices[:, :2] @ [1, 1j]
+    return [face for face in faces if (places[face].conj() * np.roll(places[face], -1)).imag.sum() < 0]
+
+
+def wire(vertices, faces, size=320, **style):
+    return drawn(
+        [vertices[[*face, face[0]], :2][i : i + 2] for face in faces for i in range(len(face))],
+        shape=(size, size),
+        **style,
+    )
+
+
+def depth_correlation(shape, vertices, tolerance=8):
+    """With the depths of the nearest vertices of a solution, or 0 if one is further than `tolerance`."""
+    gaps = np.linalg.norm(vertices[:, None, :2] - shape.vertices[:, :2], axis=2)
+    return np.corrcoef(vertices[:, 2], shape.vertices[gaps.argmin(axis=1), 2])[0, 1] * (
+        gaps.min(axis=1).max() < tolerance
+    )
+
+
+def random_frame(seed):
+    """A wire frame of a random kind, pose, line width and noise; its kind; and its vertices."""
+    rng, kind = np.random.default_rng(seed), ["box", "prism", "pyramid", "L-block"][seed % 4]
+    vertices, faces = solid(kind, rng)
+    vertices = posed(vertices, rng)
+    return wire(vertices, faces, width=rng.uniform(1, 5), noise=rng.uniform(0, 0.08), seed=seed), kind, vertices
+
+
+def pair_order(depth, truth):
+    """The share of 20,000 pairs of measured pixels, one over 10% farther than the other, that are in order."""
+    far, near = np.random.default_rng(0).choice(np.flatnonzero(truth), (2, 400_000))
+    far, near = (side[truth.flat[far] > 1.1 * truth.flat[near]][:20_000] for side in (far, near))
+    return (np.sign(depth.flat[far] - depth.flat[near]).mean() + 1) / 2

@@ -47,3 +47,6 @@ from .tasks.smooth import Smoothed as Smoothed
 from .tasks.smooth import smooth as smooth
 from .tasks.stereo import Stereo as Stereo
 from .tasks.stereo import stereo as stereo
+from .parsing.shape.mesh import Shape as Shape
+from .tasks.reconstruct import Reconstruction as Reconstruction
+from .tasks.reconstruct import reconstruct as reconstruct

@@ -8,10 +8,10 @@ from fieldwalk.cli.demo import demo
 from fieldwalk.cli.images import cutout, restore, smooth, stereo
 from fieldwalk.cli.job import command
 from fieldwalk.cli.models import sample, solve
-from fieldwalk.cli.photographs import parse, segment
+from fieldwalk.cli.photographs import parse, reconstruct, segment
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _function in (demo, stereo, smooth, cutout, restore, segment, parse, solve, sample):
+for _function in (demo, stereo, smooth, cutout, restore, segment, parse, reconstruct, solve, sample):
     app.command()(command(_function))
 
 

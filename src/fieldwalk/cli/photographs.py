@@ -100,3 +100,39 @@ def parse(
     _write(result, raster, labels, synthesis)
     write_tree(output, result)
     return result, {"text": " ".join(word.text for word in result.words) or None, "input": image, "output": output}
+
+
+def reconstruct(
+    job: Job,
+    image: Annotated[Path, Argument(help="A line drawing, a picture of blocks, or a photograph.")],
+    output: Annotated[Path, Option("--output", "-o", help="The first solution: .obj, .glb, .gltf or .ply.")],
+    solutions: Solutions = 2,
+    kind: Annotated[Literal["auto", "drawing", "photograph"], Option(help="What the picture is.")] = "auto",
+    depth_hint: Annotated[Path | None, Option(help="A guess at a photograph's depth. Larger is farther.")] = None,
+    cues: Cues = "learned",
+    second: Annotated[Path | None, Option(help="Also write the second solution, if there is one.")] = None,
+    depth: Annotated[Path | None, Option(help="Also write the depth: a .png to look at, or else values.")] = None,
+    uncertainty: Annotated[Path | None, Option(help="Also write the depth's standard deviation.")] = None,
+) -> Outcome:
+    """Lift a drawing or a photograph into three dimensions."""
+    import numpy as np
+
+    from fieldwalk.io import results
+    from fieldwalk.io.images import read_flat
+    from fieldwalk.io.meshes import MESHES, write_mesh
+    from fieldwalk.report.colours import coloured
+
+    maps = [(path, results.QUANTITIES) for path in (depth, uncertainty)]
+    job.check_paths([image, depth_hint], (output, MESHES), (second, MESHES), *maps)
+    (raster, pixels), given = _read(image), read_flat(depth_hint) if depth_hint else None
+    if given and given.colours.ndim > 2 and np.ptp(given.colours, axis=-1).any():
+        raise ValueError(f"{depth_hint} is in colour, but a depth hint has one value for each pixel")
+    hint = np.where(given.valid, np.atleast_3d(given.colours)[..., 0], np.nan) if given else None
+    result = fw.reconstruct(pixels, solutions=solutions, kind=kind, depth_hint=hint, cues=cues, **job.options)
+    for path, values in ((depth, result.depth), (uncertainty, result.uncertainty)):
+        if path:
+            results.write_quantity(path, values, raster, coloured(values))
+    for path, shape in zip((output, second), result.solutions):
+        if path:
+            write_mesh(path, shape, result.picture)
+    return result, {"input": image, "output": output}

@@ -8,10 +8,13 @@ import numpy as np
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.inference.posterior import Posterior
+from fieldwalk.parsing.shape.mesh import Shape
 from fieldwalk.report import overlays
 from fieldwalk.report.colours import label_colours
+from fieldwalk.report.views import draw_views
 from fieldwalk.tasks.cutout import Cutout
 from fieldwalk.tasks.parse import Reading
+from fieldwalk.tasks.reconstruct import Reconstruction
 from fieldwalk.tasks.restore import Restored
 from fieldwalk.tasks.segment import Alternative, Segmentation
 from fieldwalk.tasks.smooth import Smoothed
@@ -22,7 +25,7 @@ class Panel(NamedTuple):
     title: str
     values: Array
     kind: str
-    """A picture, labels, a probability, or any other quantity."""
+    """A picture, labels, a probability, any other quantity, or blank."""
     draw: Callable[[Any], None] | None = None
     """Draws over the values, in the coordinates of their pixels."""
 
@@ -91,6 +94,21 @@ def _(result: Alternative) -> list[Panel]:
         for number, other in enumerate(result.alternatives[1:], 2):
             title = f"Solution {number}, weight {other.weight:.2f}"
             found.append(Panel(title, picture, "picture", partial(overlays.everything, other)))
+    return found
+
+
+@panels.register
+def _(result: Shape) -> list[Panel]:
+    return [Panel(f"Weight {result.weight:.2f}", np.zeros((0, 0)), "blank", partial(draw_views, result, None))]
+
+
+@panels.register
+def _(result: Reconstruction) -> list[Panel]:
+    found = [Panel("Picture", result.picture, "picture"), Panel("Depth", result.depth, "quantity")]
+    found.append(Panel("Its standard deviation", result.uncertainty, "quantity"))
+    for number, shape in enumerate(result.solutions, 1):
+        draw = partial(draw_views, shape, result.picture if result.kind == "photograph" else None)
+        found.append(Panel(f"Solution {number}, weight {shape.weight:.2f}", np.zeros((0, 0)), "blank", draw))
     return found
 
 

@@ -31,12 +31,12 @@ def draw_panel(axes: Any, panel: Panel) -> None:
         axes.imshow(displayable(values), extent=extent)
     elif panel.kind == "labels" and values.max() < 20:
         axes.imshow(np.where(values[..., None] < 0, 255, label_colours()[values]), interpolation="nearest")
-    else:
+    elif panel.kind != "blank":
         limits = {"cmap": "magma", "vmin": 0, "vmax": 1} if panel.kind == "probability" else {"cmap": "turbo"}
         shown = np.ma.masked_less(values, 0) if panel.kind == "labels" else values
         axes.figure.colorbar(axes.imshow(shown, **limits), cax=axes.inset_axes((1.02, 0, 0.03, 1)))
     if panel.draw:
-        axes.autoscale(False)
+        axes.autoscale(panel.kind == "blank")
         panel.draw(axes)
 
 

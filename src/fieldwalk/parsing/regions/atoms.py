@@ -68,11 +68,13 @@ class Atoms(NamedTuple):
         """Each atom's region, once the borders marked `gone` are."""
         return components(len(self.areas), self.pairs[gone])
 
+    def fewer(self, count: int) -> Array:
+        """Each atom's region, once small atoms with weak borders are merged until about `count` are left."""
+        levels = merge_levels(self.pairs, self.lengths, self.strengths, self.areas)
+        return self.merged(levels < np.unique(np.append(levels, -1))[-count:][0])
+
 
 def find_atoms(boundary: Array) -> Atoms:
     """The basins of a boundary map, merged until a few hundred are left."""
     basins = Atoms.of((watershed(boundary, connectivity=1) - 1).clip(0), boundary)
-    if len(basins.areas) <= _ATOMS:
-        return basins
-    levels = merge_levels(basins.pairs, basins.lengths, basins.strengths, basins.areas)
-    return Atoms.of(basins.merged(levels < np.unique(levels)[-_ATOMS:][0])[basins.map], boundary)
+    return Atoms.of(basins.fewer(_ATOMS)[basins.map], boundary)

@@ -63,7 +63,7 @@ class Survey:
         K-adventurers chooses among the samples. Each choice then gives way to the consensus of those nearest to it.
         """
         atoms, options = self.evidence.atoms, np.vstack([self.best, self.samples[: None if count > 1 else 0]])
-        distances = losses(options, self.samples, atoms.areas)
+        distances = losses(options, self.samples, atoms.areas) ** 0.5  # So that a few wild samples do not take a place
         kept = adventurers(distances, count, fixed=True)[0]
         nearest = distances[kept].argmin(axis=0)
         options = np.array(

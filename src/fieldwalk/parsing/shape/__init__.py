@@ -1,0 +1,1 @@
+"""Shape in three dimensions, from a drawing or a photograph."""

@@ -1,0 +1,174 @@
+import pickle
+
+import numpy as np
+import pictures
+import pytest
+from PIL import Image, ImageDraw
+from scipy.spatial.transform import Rotation
+from skimage import data as samples
+
+import fieldwalk as fw
+from fieldwalk.inference.run import Run
+from fieldwalk.parsing.shape import lifting
+from fieldwalk.parsing.shape.prior import Shapes, shape_prior
+from fieldwalk.parsing.shape.sketch import Sketch
+
+OBLIQUE = Rotation.from_euler("yx", (28, 22), degrees=True)
+
+
+def block(kind="cube", rotation=OBLIQUE, size=320):
+    vertices, faces = pictures.solid(kind, np.random.default_rng(0))
+    return pictures.posed(vertices, None, rotation, size), faces
+
+
+@pytest.mark.parametrize("style", [{}, {"ink": 1, "paper": 0, "width": 1, "noise": 0}, {"size": 1400, "width": 9}])
+def test_a_necker_cube_has_two_equal_readings(style):
+    vertices, faces = block(size=style.get("size", 320))
+    result = fw.reconstruct(pictures.wire(vertices, faces, **style))
+    assert result.kind == "drawing"
+    assert sorted(pictures.depth_correlation(shape, vertices) for shape in result.solutions) == pytest.approx(
+        [-1, 1], abs=0.005
+    )
+    for shape in result.solutions:
+        assert (len(shape.vertices), len(shape.edges), len(shape.faces), len(shape.triangles())) == (8, 12, 6, 12)
+        assert shape.weight == pytest.approx(0.5, abs=0.06)
+        assert np.ptp(shape.vertices[:, 2]) == pytest.approx(np.ptp(vertices[:, 2]), rel=0.05)
+    x, y, z = result.solutions[0].vertices[result.solutions[0].vertices[:, 2].argmin()]
+    assert result.depth[round(y), round(x)] == pytest.approx(z, rel=0.05)
+    assert result.depth[0, 0] == result.depth.max()
+
+
+def test_both_readings_are_found_without_the_mirror_jump():
+    vertices, faces = block()
+    edges = np.unique(np.sort([(face[i - 1], face[i]) for face in faces for i in range(4)]), axis=0)
+    prior = shape_prior(Sketch(vertices[:, :2] @ [1, 1j], edges, faces, [], 0, []))[0]
+    draws = [
+        lifting.Lifter(prior, np.random.default_rng(seed), 0.0).sample(Run("", None, 0, 1, False), 1).depths
+        for seed in range(6)
+    ]
+    correlations = np.corrcoef(vertices[:, 2], np.vstack(draws))[0, 1:]
+    assert (abs(correlations) > 0.98).all()
+    assert 0.25 < (correlations > 0).mean() < 0.75
+
+
+def hidden_share(closure_error=0.0):
+    """One seen depth and one hidden: how often the corner exists, by the chain and by quadrature."""
+    rows, none = np.array([[1.0, 0], [-20, 20], [0, 1e-9]]), np.zeros((0, 4), np.int64)
+    # One pair of measures that never agree costs most of what the corner gains.
+    measures, pairs = np.array([[3, 0, 0, 0], [1, 0, 0, 0]]), np.array([[0, 1, 1]])
+    weight = (lifting.CLOSURE - 2) / (np.log(1 + np.log(1e-6) ** 2) / 2) + closure_error
+    target = Shapes(np.array([[0.0, 0], [1, 0]]), rows, np.array([0, 1, 1]), np.vstack([none, measures]), pairs,
+                    np.array([[weight, 1.0, 0]]), np.array([[1.0, 0]]), np.array([[0.98, 0]]), np.array([0.3, 0]))  # fmt: skip
+    lifter = lifting.Lifter(target, np.random.default_rng(0))
+    chains = lifter.advance(lifter.start(3000), 1.0, 1500)
+    seen, gap = np.meshgrid(np.linspace(-5, 5, 801), np.linspace(-0.3, 0.3, 1201))
+    density = np.exp(np.tanh(3 * seen) - seen**2 / 2)
+    present = (density * np.exp(2 - 200 * gap**2) * (gap > -0.02 * seen)).sum() * 0.0005
+    return chains.exists[:, 1].mean(), present / (present + density[0].sum())
+
+
+def test_the_jump_for_a_hidden_corner_matches_quadrature():
+    found, exact = hidden_share()
+    assert 0.2 < exact < 0.8
+    assert found == pytest.approx(exact, abs=0.03)
+    assert hidden_share(0.2)[0] != pytest.approx(exact, abs=0.06)
+
+
+def test_random_frames_come_back():
+    frames = map(pictures.random_frame, range(200, 220))
+    best = [
+        max(pictures.depth_correlation(shape, vertices) for shape in fw.reconstruct(image).solutions)
+        for image, _, vertices in frames
+    ]
+    assert np.mean(np.array(best) > 0.95) >= 0.8
+
+
+def shaded(vertices, faces):
+    page = Image.new("RGB", (1280, 1280), (235, 235, 235))
+    for face, grey in zip(faces, (60, 120, 180)):
+        ImageDraw.Draw(page).polygon([tuple(4 * point + 1.5) for point in vertices[face, :2]], (grey, grey, 90))
+    return np.asarray(page.reduce(4))
+
+
+@pytest.mark.parametrize("draw", [pictures.wire, shaded])
+@pytest.mark.parametrize("angles", [(28, 22, 0), (-50, 35, 20)])
+def test_an_opaque_box_gets_its_hidden_corner_back(draw, angles):
+    vertices, faces = block("box", Rotation.from_euler("yxz", angles, degrees=True))
+    shape = fw.reconstruct(draw(vertices, pictures.facing(vertices, faces))).solutions[0]
+    assert (len(shape.vertices), len(shape.edges), len(shape.faces), shape.hidden.sum()) == (8, 12, 6, 1)
+    assert pictures.depth_correlation(shape, vertices, 5) > 0.98
+    assert shape.vertices[shape.hidden, 2] == shape.vertices[:, 2].max()
+
+
+def test_a_stem_is_a_smooth_space_curve():
+    turn = np.linspace(0, 3 * np.pi, 200)
+    line = np.column_stack([160 + 35 * np.sin(turn), 20 + 21 * turn])
+    shape = fw.reconstruct(pictures.drawn([line])).solutions[0]
+    points = shape.vertices[shape.curves[0]]
+    assert (len(shape.curves), shape.faces) == (1, [])
+    assert np.linalg.norm(points[:, None, :2] - line, axis=2).min(axis=1).max() < 2
+    steps = np.diff(points, axis=0) / np.linalg.norm(np.diff(points, axis=0), axis=1, keepdims=True)
+    assert (steps[1:] * steps[:-1]).sum(axis=1).min() > np.cos(0.6)
+    assert np.linalg.svd(points - points.mean(axis=0))[1][-1] > 10  # It lies in no plane.
+
+
+def test_separate_objects_are_lifted_together():
+    vertices, faces = block()
+    shape = fw.reconstruct(np.hstack([pictures.wire(vertices, faces), pictures.wire(*block("L-block"))])).solutions[0]
+    assert (len(shape.vertices), len(shape.faces), len(shape.triangles())) == (20, 14, 32)
+
+
+def room():
+    """A tiled floor, two papered walls and their depths, from a camera that looks down a little."""
+    y, x = np.mgrid[:240, :320]
+    axes = Rotation.from_euler("yx", (0.5, 0.2)).as_matrix()
+    rays = np.dstack([x - 159.5, y - 119.5, np.full(x.shape, 272)]) / 272 @ axes
+    reach = np.where(rays * [-1, 1, 1] > 0, np.array([-2.5, 1, 3.5]) / (rays + 1e-9), np.inf)
+    depth, wall = reach.min(axis=2), reach.argmin(axis=2)
+    tiles = ((np.floor(2 * rays * depth[..., None] + 0.25).sum(axis=2)) % 2)[..., None]
+    colours = np.array([[0.7, 0.7, 0.5], [0.35, 0.2, 0.15], [0.5, 0.6, 0.8]])[wall] * (1 + 0.15 * tiles)
+    return colours + np.random.default_rng(0).normal(0, 0.01, colours.shape), depth, wall == 1
+
+
+def test_a_room_has_its_horizon_ground_and_depth():
+    image, depth, floor = room()
+    result = fw.reconstruct(image)
+    assert result.kind == "photograph"
+    assert result.horizon == pytest.approx([119.5 - 272 * np.tan(0.2)] * 2, abs=10)
+    assert ((result.surfaces == 0) == floor).mean() > 0.9
+    assert pictures.pair_order(result.depth, depth) > 0.85
+    assert result.uncertainty[floor].mean() < result.uncertainty[~floor].mean()
+    assert sum(shape.weight for shape in pickle.loads(pickle.dumps(result)).solutions) == pytest.approx(1)
+    assert np.array_equal(result.depth, fw.reconstruct(image, threads=1).depth)
+
+
+def test_a_hint_is_followed():
+    image, ramp = samples.coffee()[::2, ::2], np.indices((200, 300))[1] + 20.0
+    for hint in (ramp[::4, ::4], -ramp):
+        assert pictures.pair_order(fw.reconstruct(image, depth_hint=hint).depth * np.sign(hint[0, 0]), ramp) > 0.85
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        np.zeros((1, 1)),
+        np.ones((40, 60)),
+        np.eye(3),
+        np.ones((1, 90)),
+        samples.camera()[::3, ::3],
+        samples.moon()[::3, ::3],
+    ],
+)
+def test_anything_else_is_a_photograph(image):
+    result = fw.reconstruct(image)
+    assert (result.kind, result.depth.shape) == ("photograph", image.shape)
+    assert np.isfinite(result.depth).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"kind": "drawing"}, "no drawing"), ({"kind": "sketch"}, "kind"), ({"depth_hint": [1, 2]}, "2D")],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        fw.reconstruct(np.zeros((30, 30)), **options)
