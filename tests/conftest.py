@@ -11,3 +11,8 @@ def data():
     if not folder.is_dir():
         pytest.skip("the benchmark data is absent; set FIELDWALK_DATA to its folder")
     return folder
+
+
+@pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -5,43 +5,33 @@ import os
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import imagecodecs
 import nibabel
 import numpy as np
+import pictures
 import pytest
 import rasterio
 import tifffile
+import trimesh
+from commands import refusal, run
 from PIL import Image, ImageDraw
 from scipy import special
 from test_model_files import UAI
+from test_parse import sign
+from test_reconstruct import block
 from test_stereo import pair
 from test_tasks import scene
-from typer.testing import CliRunner
 
 import fieldwalk as fw
-from fieldwalk.cli.app import app
 from fieldwalk.io.images import read_image
 
 TRUTH, LOGITS = scene()
 PICTURE = (np.array([[200, 120, 90], [90, 150, 100], [110, 110, 170]])[TRUTH] + 4 * LOGITS).astype(np.uint8)
 
 
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def run(*arguments):
-    done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
-    assert done.exit_code == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def refusal(*arguments):
-    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert done.exit_code == 1 and not done.stdout
-    return done.stderr
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 def test_help_imports_nothing_heavy():
@@ -231,3 +221,61 @@ def test_the_report_renders_and_keeps_names_as_text(tmp_path):
     subprocess.run([*browser, f"--screenshot={tmp_path / 'shot.png'}"], capture_output=True, timeout=120, check=True)
     assert page.count("<img") == page.count('src="data:image/png') == 4 and "&lt;img src=x" in page
     assert (np.ptp(np.array(Image.open("shot.png").convert("RGB")), axis=-1) > 60).mean() > 0.15
+
+
+def test_segment_writes_every_output():
+    Image.fromarray(np.dstack([PICTURE, np.full(TRUTH.shape, 255, np.uint8)])).save("é 1.png")
+    extras = [
+        "--alternatives",
+        "a.tif",
+        "--boundaries",
+        "b.npy",
+        "--synthesis",
+        "s.png",
+        "--report",
+        "r.html",
+        "--solutions",
+        "3",
+    ]
+    facts, expected = run("segment", "é 1.png", "-o", "l.png", *extras), fw.segment(PICTURE, solutions=3)
+    assert facts["regions"] == len(expected.regions)
+    assert np.array_equal(read_image("l.png").values, expected.labels)
+    assert np.array_equal(tifffile.imread("a.tif"), [other.labels for other in expected.alternatives])
+    assert np.array_equal(np.load("b.npy"), expected.boundary_probability)
+    assert np.array_equal(read_image("s.png").values, expected.synthesize())
+
+
+def test_parse_writes_a_tree_and_a_drawing_in_which_text_stays_text(monkeypatch, tmp_path):
+    image, box = sign("a<b>&$x_$ today")
+    Image.fromarray(image).save("sign.png")
+    monkeypatch.setattr("fieldwalk.tasks.parse.propose_words", lambda rgb, threads: [(box, "a<b>&$x_$ today")])
+    facts = run("parse", "sign.png", "-o", "tree.json", "--solutions", "2", "--report", "r.html", "--labels", "l.npy")
+    tree = json.loads((tmp_path / "tree.json").read_text())
+    assert [word["text"] for word in tree["words"]] == facts["text"].split() == ["a<b>&$x_$", "today"]
+    assert (len(tree["alternatives"]), len(tree["regions"])) == (1, np.load("l.npy").max() + 1)
+    assert "<b>" not in (tmp_path / "r.html").read_text()
+    run("parse", "sign.png", "-o", "tree.svg")
+    drawing = ElementTree.parse("tree.svg")
+    assert [item.text for item in drawing.iterfind(".//{*}text")] == ["a<b>&$x_$", "today"]
+    assert len(drawing.findall(".//{*}polyline")) == len(tree["curves"]) > 0
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".glb", ".gltf", ".ply"])
+def test_reconstruct_writes_a_closed_solid(suffix):
+    np.save("cube.npy", pictures.wire(*block("L-block")))
+    run("reconstruct", "cube.npy", "-o", f"a{suffix}", "--second", f"b{suffix}", "--depth", "d.tif")
+    first, second = (trimesh.load_mesh(name + suffix) for name in "ab")
+    assert first.is_volume and second.is_volume
+    assert first.volume == pytest.approx(second.volume, rel=0.05)
+    assert tifffile.imread("d.tif").shape == (320, 320)
+
+
+def test_reconstruct_takes_a_hint_and_exports_stems():
+    Image.fromarray(PICTURE).save("p.png")
+    Image.fromarray(np.indices(TRUTH.shape)[1].astype(np.uint8)).convert("RGB").save("hint.png")
+    run("reconstruct", "p.png", "-o", "p.glb", "--depth-hint", "hint.png", "--depth", "d.npy", "--report", "r.html")
+    assert np.load("d.npy")[:, -10:].mean() > 1.5 * np.load("d.npy")[:, :10].mean()
+    assert "one value" in refusal("reconstruct", "hint.png", "-o", "p.glb", "--depth-hint", "p.png")
+    np.save("stem.npy", pictures.drawn([[(160 + 30 * np.sin(y / 25), y) for y in range(20, 220, 2)]]))
+    assert run("reconstruct", "stem.npy", "-o", "stem.obj", "--report", "r.html")["curves"] == 1
+    assert trimesh.load_mesh("stem.obj").extents[1] == pytest.approx(200, abs=10)

@@ -56,7 +56,8 @@ def try_weights(picture):
         labels = model.unpack(label_roughly(model, Run("", None, 0, 1, False), 9 if weight < 3 else 41).labels)
         scores.append((labels == truth).mean() + scenes.mean_iou(labels, truth) / 5)
     weights = None if result.picture is None else list(arguments["weights"].values())[::-1]
-    return weighting.measurements(model.unary, model.live, weights, [1] * truth.ndim), scores
+    sums = weighting.tally(model.unary, model.live, weights, [1] * truth.ndim)
+    return weighting.measurements(sums, truth.shape, [1] * truth.ndim), scores
 
 
 def fit_powers(logs, scores):

@@ -26,6 +26,7 @@ from .parsing.objects.layer import Word as Word
 from .parsing.objects.words import propose_words as propose_words
 from .parsing.regions.agreement import Agreement as Agreement
 from .parsing.regions.agreement import agreement as agreement
+from .parsing.shape.mesh import Shape as Shape
 from .samplers.jumps import Proposal as Proposal
 from .samplers.jumps import delayed as delayed
 from .samplers.jumps import metropolised_gibbs as metropolised_gibbs
@@ -37,6 +38,8 @@ from .tasks.cutout import cutout as cutout
 from .tasks.parse import Parse as Parse
 from .tasks.parse import Reading as Reading
 from .tasks.parse import parse as parse
+from .tasks.reconstruct import Reconstruction as Reconstruction
+from .tasks.reconstruct import reconstruct as reconstruct
 from .tasks.restore import Restored as Restored
 from .tasks.restore import restore as restore
 from .tasks.segment import Alternative as Alternative
@@ -47,6 +50,3 @@ from .tasks.smooth import Smoothed as Smoothed
 from .tasks.smooth import smooth as smooth
 from .tasks.stereo import Stereo as Stereo
 from .tasks.stereo import stereo as stereo
-from .parsing.shape.mesh import Shape as Shape
-from .tasks.reconstruct import Reconstruction as Reconstruction
-from .tasks.reconstruct import reconstruct as reconstruct

@@ -1,3 +1,4 @@
 from fieldwalk.cli.app import main
 
-main()
+if __name__ == "__main__":  # Dask's workers import this module.
+    main()

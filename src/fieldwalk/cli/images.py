@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,18 +12,6 @@ from fieldwalk.cli.job import Job, Outcome, numbers
 Confidence = Annotated[Path | None, Option(help="Also write the confidence: grey in a PNG, or else values.")]
 Spacing = Annotated[str | None, Option(help="The pixel size along each axis, such as 2.5,1,1. By default the file's.")]
 Labels = Annotated[Path, Option("--output", "-o", help="The labels: .png, .tif, .npy or .nii.")]
-
-
-def _marked(path: Path, shape: tuple[int, ...]) -> Any:
-    """Where a mask file is white, or not zero."""
-    from fieldwalk.io.images import read_image
-
-    raster = read_image(path)
-    values = raster.colours if raster.palette is None or raster.colours.any() else raster.values
-    if values.shape[: len(shape)] != shape:
-        raise ValueError(f"{path} must have shape {shape}, not {values.shape}")
-    values = (values.reshape(*shape, -1).max(axis=-1) * raster.valid) if raster.ndim == len(shape) else values
-    return values > values.max() / 2 if path.suffix.lower() in (".jpg", ".jpeg") else values > 0
 
 
 def stereo(
@@ -53,46 +41,6 @@ def stereo(
     results.write_quantity(output, result.disparity, first, picture)
     results.write_confidence(confidence, result, first)
     return result, {"left": left, "right": right, "output": output}
-
-
-def smooth(
-    job: Job,
-    scores: Annotated[Path, Argument(help="Class probabilities or logits, one band each, or a label map.")],
-    output: Labels,
-    guide: Annotated[Path | None, Option(help="An image whose edges the classes should follow.")] = None,
-    weight: Annotated[float | None, Option(min=0, help="The cost of a border, in nats. By default estimated.")] = None,
-    kind: Annotated[Literal["auto", "probabilities", "logits", "labels"], Option(help="What the file holds.")] = "auto",
-    label_axis: Annotated[int | None, Option(help="The axis of the classes, if the file does not say.")] = None,
-    mask: Annotated[Path | None, Option(help="An image that is 0 where there is no data.")] = None,
-    spacing: Spacing = None,
-    confidence: Confidence = None,
-) -> Outcome:
-    """Clean a classifier's noisy map."""
-    import numpy as np
-
-    from fieldwalk.io import results
-    from fieldwalk.io.classes import classification
-    from fieldwalk.io.images import read_image
-    from fieldwalk.report.colours import label_colours
-
-    job.check_paths([scores, guide, mask], (output, results.LABELS), (confidence, results.QUANTITIES))
-    given, raster = classification(read_image(scores), kind, label_axis)
-    results.check_holds(output, raster.ndim)
-    results.check_holds(confidence, raster.ndim)
-    if mask:
-        given["mask"] &= _marked(mask, given["mask"].shape)
-    if guide:
-        bands = read_image(guide)
-        given["guide"] = bands.colours.astype(np.float32)
-        given["guide"][~bands.valid] = np.nan
-    steps = numbers(spacing, "--spacing") or raster.spacing
-    result = fw.smooth(**given, weight="auto" if weight is None else weight, spacing=steps, **job.options)
-    if "labels" in given:
-        results.write_labels(output, result.labels, raster, raster.palette, raster.no_data)
-    else:
-        results.write_labels(output, result.labels.astype(np.int16), raster, label_colours(), no_data=-1)
-    results.write_confidence(confidence, result, raster, result.model.live)
-    return result, {"input": scores, "read_as": next(iter(given)), "output": output}
 
 
 def cutout(
@@ -143,12 +91,12 @@ def restore(
 ) -> Outcome:
     """Remove noise from a picture, and fill in missing pixels."""
     from fieldwalk.io import results
-    from fieldwalk.io.images import read_flat, write_image
+    from fieldwalk.io.images import read_flat, read_mask, write_image
 
     job.check_paths([image, missing], (output, results.PICTURES), (confidence, results.QUANTITIES))
     raster = read_flat(image)
     results.check_holds(output, 2, raster)
-    wanted = _marked(missing, raster.valid.shape) if missing else ~raster.valid & False
+    wanted = read_mask(missing, raster.valid.shape) if missing else ~raster.valid & False
     result = fw.restore(
         raster.colours,
         missing=wanted | ~raster.valid,

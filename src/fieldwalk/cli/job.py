@@ -1,9 +1,5 @@
-"""What every command shares: its common options, the checks on its paths, and how it ends."""
+"""What every command shares: its common options, the checks on its paths, and its facts."""
 
-import inspect
-import json
-import logging
-import math
 import sys
 import time
 import warnings
@@ -12,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
-_PANEL = "Common options"
+_PANEL, _MANY = "Common options", "Folders, globs and tiled rasters"
 
 
 @dataclass
@@ -26,12 +21,21 @@ class Job:
     threads: Annotated[int | None, Option(min=1, help="By default, one for each core.", rich_help_panel=_PANEL)] = None
     time_limit: Annotated[float | None, Option(min=0, help="Seconds of inference.", rich_help_panel=_PANEL)] = None
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.", rich_help_panel=_PANEL)] = False
+    scheduler: Annotated[
+        str | None, Option(help="A Dask scheduler's address. By default, local workers.", rich_help_panel=_MANY)
+    ] = None
+    workers: Annotated[
+        int | None, Option(min=1, help="Local workers. By default, one for each core.", rich_help_panel=_MANY)
+    ] = None
+
+    @property
+    def progress(self) -> bool:
+        return not self.quiet and sys.stderr.isatty()
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that every call of the library takes."""
-        progress = not self.quiet and sys.stderr.isatty()
-        return {"seed": self.seed, "threads": self.threads, "time_limit": self.time_limit, "progress": progress}
+        return {"seed": self.seed, "threads": self.threads, "time_limit": self.time_limit, "progress": self.progress}
 
     def check_paths(self, inputs: list[Path | None], *outputs: tuple[Path | None, tuple[str, ...]]) -> None:
         """Before any work: each (output, its allowed suffixes) must be writable, and no other path of the job."""
@@ -42,7 +46,10 @@ class Job:
         for path, formats in (*outputs, (self.report, (".html", ".htm"))):
             if path:
                 for other in taken:
-                    if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+                    nested = path.resolve().is_relative_to(other.resolve()) or other.resolve().is_relative_to(
+                        path.resolve()
+                    )
+                    if nested or (path.exists() and other.exists() and path.samefile(other)):
                         raise ValueError(f"cannot write {path}: the command already uses that file")
                 check_format(path, formats)
                 check_writable(path)
@@ -51,63 +58,37 @@ class Job:
 
 Outcome = tuple[Any, dict[str, Any]]
 """A command's result, and facts to print besides its summary."""
+Command = Callable[..., Outcome]
+
+FAULTS = (ValueError, OSError, MemoryError)
+"""What bad input raises."""
 
 
-def _finish(job: Job, name: str, outcome: Outcome, seconds: float, cautions: list[str]) -> None:
-    from fieldwalk.inference.display import brief
+def complaint(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
 
-    result, extra = outcome
-    facts = {**result.summary(), "seconds": round(seconds, 3)}
+
+def carry_out(function: Command, job: Job, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Run a command on one input, write any report, and return its facts as plain values."""
+    start = time.perf_counter()
+    with warnings.catch_warnings(record=True) as caught:
+        result, extra = function(job, **arguments)
+    facts, cautions = (
+        {**result.summary(), "seconds": round(time.perf_counter() - start, 3)},
+        [str(item.message) for item in caught],
+    )
     facts |= {
         key: str(value) if isinstance(value, Path) else value for key, value in extra.items() if value is not None
     }
     if job.report:
         from fieldwalk.report.page import write_report
 
-        write_report(job.report, f"fieldwalk {name}", result, facts, cautions)
+        write_report(job.report, f"fieldwalk {function.__name__}", result, facts, cautions)
     for caution in cautions:
         print(f"warning: {caution}", file=sys.stderr)
-    if job.as_json:
-        print(
-            json.dumps(
-                {
-                    key: None if isinstance(value, float) and not math.isfinite(value) else value
-                    for key, value in facts.items()
-                }
-            )
-        )
-    else:
-        print(
-            "\n".join(f"{key.replace('_', ' ')}: {brief(value)}" for key, value in facts.items() if value is not None)
-        )
-
-
-def command(function: Callable[..., Outcome]) -> Callable[..., None]:
-    """Give `function(job, ...)` the common options, and turn what it returns or raises into output."""
-    common = inspect.signature(Job).parameters
-
-    def run(**arguments: Any) -> None:
-        job, start = Job(**{name: arguments.pop(name) for name in common}), time.perf_counter()
-        logging.getLogger("fieldwalk").setLevel(logging.ERROR if job.quiet else logging.NOTSET)
-        try:
-            with warnings.catch_warnings(record=True) as caught:
-                outcome = function(job, **arguments)
-            _finish(
-                job, function.__name__, outcome, time.perf_counter() - start, [str(item.message) for item in caught]
-            )
-        except (ValueError, OSError, MemoryError) as error:
-            named = isinstance(error, OSError) and error.filename
-            print(f"error: {f'{error.filename}: {error.strerror}' if named else error}", file=sys.stderr)  # type: ignore[union-attr]
-            raise typer.Exit(1) from None
-        except KeyboardInterrupt:
-            print("interrupted", file=sys.stderr)
-            raise typer.Exit(130) from None
-
-    own = list(inspect.signature(function).parameters.values())[1:]
-    run.__signature__ = inspect.Signature([*own, *common.values()])  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *common.values())}
-    run.__name__, run.__doc__ = function.__name__, function.__doc__
-    return run
+    return facts
 
 
 def numbers(text: str | None, name: str) -> list[float] | None:

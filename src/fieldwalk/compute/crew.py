@@ -106,6 +106,8 @@ class Crew:
 
     def __init__(self, threads: int | None = None, overdue: Callable[[], bool] = lambda: False) -> None:
         self.threads, self.overdue = thread_count(threads), overdue
+        self.abandoned = False
+        """Whether a `map` has failed or been interrupted, so that its other calls should hurry."""
 
     def run(self, kernel: Callable[..., Any], *args: Any, work: float, tasks: int) -> bool:
         """Call `kernel(board, member, *args)` on each member. False if it was abandoned part of the way.
@@ -148,6 +150,9 @@ class Crew:
         helpers = [_pool(os.getpid()).submit(drain) for _ in range(1, min(self.threads, len(queue)))]
         try:
             drain()
+        except BaseException:
+            self.abandoned = True
+            raise
         finally:
             queue.clear()
             for helper in helpers:

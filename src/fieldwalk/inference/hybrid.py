@@ -13,6 +13,7 @@ import numpy as np
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.annealing import local_energy
+from fieldwalk.inference.bands import band_limits, solve_bands
 from fieldwalk.inference.descent import CLOSED, ensure_labelling, pass_messages, solve_two_labels
 from fieldwalk.inference.search import Search
 from fieldwalk.inference.starts import spread_start
@@ -49,11 +50,13 @@ class Hybrid:
     def solve(self, use_time: bool = True) -> str:
         """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
         search = self.search
-        if self.model.n_labels <= 2 or search.limit() or not len(self.cuts.live):
+        if limits := band_limits(self.model) if self.model.n_labels > 2 and not search.limit() else []:
+            self._join_bands(limits)
+        elif self.model.n_labels <= 2 or search.limit() or not len(self.cuts.live):
             ensure_labelling(search)
             search.proved |= self.model.n_labels == 1 or not len(self.cuts.live)
             solve_two_labels(search, self.cuts)
-        if not search.limit():
+        if not limits and not search.limit():
             self._follow_messages()
         ensure_labelling(search)
         self._finish()
@@ -70,6 +73,17 @@ class Hybrid:
             if before > self.search.energy > self.model.floor
             else 0.0
         )
+
+    def _join_bands(self, limits: list[int]) -> None:
+        """Solve a large grid's bands one by one, and mend their seams. What follows treats that as a warm start."""
+        search = self.search
+        labels, self.doubted = solve_bands(search, limits, lambda band: Hybrid(band, False, self.sampling).solve(False))
+        self.given = labels.copy()
+        self._cycle(labels, self.doubted)
+        if search.energy < inf:
+            self._keep(labels, 0)
+        else:
+            search.adopt(labels, 0)
 
     def _follow_messages(self) -> None:
         """Pass twice as many messages each time, while the energy or the bound moves enough."""

@@ -54,7 +54,7 @@ class Run:
         return self.seconds - (Compiling.seconds - self._compiled)
 
     def overdue(self) -> bool:
-        return self.spent >= self.time_limit
+        return self.crew.abandoned or self.spent >= self.time_limit
 
     def slice(self, effort: float) -> int:
         """How many steps of a given effort to make before looking up."""

@@ -1,14 +1,21 @@
 """Writing files so that a failure, or Ctrl-C, never leaves half of one."""
 
+import json
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+OWNER = ContextVar("owner", default=secrets.token_hex(4))
+"""Marks the unfinished files of one command, whichever process writes them."""
+FOLDERS: set[Path] = set()
+"""Where the command writes."""
 
 
 def suffix_of(path: PathLike) -> str:
@@ -17,23 +24,45 @@ def suffix_of(path: PathLike) -> str:
     return "".join(suffixes[-2:] if suffixes[-1:] == [".gz"] else suffixes[-1:])
 
 
-def _partial(path: Path) -> Path:
-    """A new, empty file beside `path`. It keeps the suffix, by which writers choose a format."""
+def _remove(path: Path) -> None:
     if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _beside(path: Path) -> Path:
+    """A new name beside `path`. It keeps the suffix, by which writers choose a format."""
+    return path.with_name(f".partial-{OWNER.get()}-{secrets.token_hex(4)}{suffix_of(path)}")
+
+
+def _partial(path: Path) -> Path:
+    """A new, empty file beside `path`, or a folder for a Zarr array."""
+    store = suffix_of(path) == ".zarr"
+    if path.is_dir() and not (store and _is_one_array(path)):
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+    if path.exists() and not ((store or path.is_file()) and os.access(path, os.W_OK)):
         raise PermissionError(f"cannot write {path}: it is read-only, or not a plain file")
-    partial = path.with_name(f".partial-{secrets.token_hex(6)}{suffix_of(path)}")
+    partial = _beside(path)
+    FOLDERS.add(path.parent)
     try:
-        partial.touch(exist_ok=False)
+        partial.mkdir() if store else partial.touch(exist_ok=False)
     except OSError as error:
         raise type(error)(f"cannot write {path}: {error.strerror}") from None
     return partial
 
 
+def _is_one_array(store: Path) -> bool:
+    """Whether a folder is a Zarr array, and so holds nothing else that replacing it would lose."""
+    described = store / "zarr.json"
+    return (store / ".zarray").exists() or (
+        described.exists() and json.loads(described.read_bytes()).get("node_type") == "array"
+    )
+
+
 def check_writable(path: PathLike) -> None:
     """Fail now if `replacing(path)` would fail later."""
-    _partial(Path(path).resolve()).unlink()
+    _remove(_partial(Path(path).resolve()))
 
 
 @contextmanager
@@ -45,6 +74,15 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, partial)
         yield partial
+        old = target.rename(_beside(target)) if partial.is_dir() and target.exists() else None
         partial.replace(target)
+        partial = old or partial
     finally:
-        partial.unlink(missing_ok=True)
+        _remove(partial)
+
+
+def remove_unfinished() -> None:
+    """Remove what the command had begun to write, when it is ended from outside."""
+    for folder in list(FOLDERS):
+        for path in folder.glob(f".partial-{OWNER.get()}-*"):
+            _remove(path)

@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from fieldwalk.compute.memory import Array
 from fieldwalk.io.images import Raster
 
 
-def _guess_kind(raster: Raster, label_axis: int | None) -> str:
-    values = raster.values[(raster.values == raster.values) & (raster.values != raster.no_data)]
+def guess_kind(raster: Raster, *more: Raster, label_axis: int | None = None) -> str:
+    """What a raster holds, judging by one or more parts of it."""
+    values = np.concatenate(
+        [part.values[(part.values == part.values) & (part.values != part.no_data)] for part in (raster, *more)]
+    )
     with np.errstate(invalid="ignore"):
         if label_axis is not None or (values.dtype.kind == "f" and (values % 1).any()):
             return "logits" if (values < 0).any() else "probabilities"
@@ -39,7 +43,7 @@ def _indexed(raster: Raster) -> Raster:
 
 def classification(raster: Raster, kind: str, label_axis: int | None) -> tuple[dict[str, Any], Raster]:
     """The data and mask arguments of `smooth`, and the raster with any classes as its channels."""
-    kind, values = _guess_kind(raster, label_axis) if kind == "auto" else kind, raster.values
+    kind, values = guess_kind(raster, label_axis=label_axis) if kind == "auto" else kind, raster.values
     if kind == "labels":
         raster = _indexed(raster) if raster.channels else replace(raster, channels=False)
         values = raster.values
@@ -53,3 +57,19 @@ def classification(raster: Raster, kind: str, label_axis: int | None) -> tuple[d
         values = np.moveaxis(values, -1 if label_axis is None else label_axis, -1)
         raster = replace(raster, values=values, channels=True)
     return {kind: values, "mask": raster.valid}, raster
+
+
+def masked_classes(raster: Raster, kind: str) -> Array:
+    """The data of `classification` for one tile of a raster, masked where there is none."""
+    if kind == "labels" and raster.channels:
+        raise ValueError("a label map that is read by the tile must have one band")
+    given = classification(raster, kind, None)[0]
+    missing = ~given["mask"] if kind == "labels" else ~given["mask"][..., None].repeat(given[kind].shape[-1], axis=-1)
+    return np.ma.array(given[kind], mask=missing)
+
+
+def guide_bands(raster: Raster) -> Array:
+    """A guide's values, with NaN where it has none."""
+    bands = raster.colours.astype(np.float32)
+    bands[~raster.valid] = np.nan
+    return bands

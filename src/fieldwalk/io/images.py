@@ -1,6 +1,6 @@
 """Reading and writing images and volumes, with what their files say about where they are."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -82,16 +82,21 @@ def _read_picture(path: Path) -> Raster:
     return _with_alpha(np.asarray(image), image.mode.endswith("A"), channels=len(image.getbands()) > 1)
 
 
-def _read_tiff(path: Path) -> Raster:
+def _read_tiff(path: Path, selection: tuple[slice, ...] | None) -> Raster:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
         if page.photometric in (0, 5, 8) or page.tags.valueof("Orientation", 1) != 1:
+            if selection:
+                raise ValueError("an inverted, turned, CMYK or Lab TIFF cannot be read by the tile")
             return _read_picture(path)  # Inverted grey, CMYK, Lab and turned pictures, which Pillow puts right
         pages = file.series if all(other.shape == series.shape for other in file.series) else [series]
-        check_memory(3 * series.nbytes * len(pages), str(path))
-        values = np.stack([part.asarray() for part in pages]) if len(pages) > 1 else series.asarray()
+        if selection:
+            values = tifffile.imread(path, selection=selection)
+        else:
+            check_memory(3 * series.nbytes * len(pages), str(path))
+            values = np.stack([part.asarray() for part in pages]) if len(pages) > 1 else series.asarray()
         axes = "Z" * (len(pages) > 1) + series.axes
         bands = [axis for axis, name in enumerate(axes) if name in "SC"]
         text = page.tags.valueof(_NO_DATA)
@@ -127,17 +132,18 @@ def _read_nifti(path: Path) -> Raster:
     return Raster(values, values.ndim > 3, spacing=tuple(map(float, image.header.get_zooms()[:3])), nifti=image)
 
 
-def read_image(path: PathLike) -> Raster:
-    """Read anything that Pillow does, or a TIFF, NIfTI or NPY file."""
+def read_image(path: PathLike, selection: tuple[slice, ...] | None = None) -> Raster:
+    """Read anything that Pillow does, or a TIFF, NIfTI or NPY file. Of a TIFF, a `selection` will do."""
     suffix, path = suffix_of(path), Path(path)
     path.open("rb").close()
     try:
         if suffix == ".npy":
+            check_memory(2 * path.stat().st_size, str(path))
             raster = Raster(np.array(np.load(path, mmap_mode="r")), None)
+        elif suffix in TIFF:
+            raster = _read_tiff(path, selection)
         else:
-            raster = (
-                _read_tiff(path) if suffix in TIFF else _read_nifti(path) if suffix in NIFTI else _read_picture(path)
-            )
+            raster = _read_nifti(path) if suffix in NIFTI else _read_picture(path)
         real_array(raster.values, "it")
     except MemoryError:
         raise
@@ -153,6 +159,25 @@ def read_flat(path: PathLike) -> Raster:
     return raster
 
 
+def marked(raster: Raster) -> Array:
+    """Where a mask is not zero, black or transparent."""
+    values = raster.colours if raster.palette is None or raster.colours.any() else raster.values
+    return (values.reshape(*raster.valid.shape, -1) != 0).any(axis=-1) & raster.valid
+
+
+def read_mask(path: Path, shape: tuple[int, ...]) -> Array:
+    """A mask of a given shape. A JPEG is never exactly black, so there it is the lighter pixels that count."""
+    raster = read_image(path)
+    if raster.values.shape[: len(shape)] != shape:
+        raise ValueError(f"{path} must have shape {shape}, not {raster.values.shape}")
+    raster = replace(raster, channels=raster.values.ndim > len(shape))
+    return marked(
+        replace(raster, values=raster.values > raster.values.max() / 2)
+        if suffix_of(path) in (".jpg", ".jpeg")
+        else raster
+    )
+
+
 def check_format(path: PathLike, formats: tuple[str, ...]) -> None:
     if suffix_of(path) not in formats:
         raise ValueError(f"cannot write {path}: its name must end in {', '.join(formats[:-1])} or {formats[-1]}")
@@ -160,12 +185,15 @@ def check_format(path: PathLike, formats: tuple[str, ...]) -> None:
         _nibabel()
 
 
+def tiff_tags(raster: Raster) -> list[Any]:
+    """Its georeferencing and its value for no data."""
+    return raster.geo_tags + ([] if raster.no_data is None else [(_NO_DATA, "s", 0, f"{raster.no_data:.17g}", True)])
+
+
 def _write_tiff(path: Path, raster: Raster) -> None:
     import tifffile
 
-    values, tags = raster.values, list(raster.geo_tags)
-    if raster.no_data is not None:
-        tags.append((_NO_DATA, "s", 0, f"{raster.no_data:.17g}", True))
+    values, tags = raster.values, tiff_tags(raster)
     coloured = raster.channels and values.shape[-1] == 3
     options: dict[str, Any] = {
         "photometric": "rgb" if coloured else "minisblack",

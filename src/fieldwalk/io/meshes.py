@@ -7,9 +7,25 @@ import trimesh
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.io.atomic import PathLike, replacing, suffix_of
+from fieldwalk.parsing.regions.atoms import components
 from fieldwalk.parsing.shape.mesh import Shape
 
 MESHES = (".obj", ".glb", ".gltf", ".ply")
+
+
+def _outward(triangles: Array, vertices: Array) -> Array:
+    """A closed solid's triangles, all turning the same way, which is anticlockwise from outside."""
+    done, waiting = [triangles[0].tolist()], triangles[1:].tolist()
+    for triangle in done:
+        sides = {(triangle[i - 1], triangle[i]) for i in range(3)}
+        for other in [other for other in waiting if len(set(other) & set(triangle)) == 2]:
+            waiting.remove(other)
+            done.append(other[::-1] if sides & {(other[i - 1], other[i]) for i in range(3)} else other)
+        if triangle is done[-1] and waiting:  # Another object
+            done.append(waiting.pop())
+    faces = np.array(done)
+    owners = components(len(vertices), faces[:, [0, 1, 1, 2]].reshape(-1, 2))[faces[:, 0]]
+    return np.where((np.bincount(owners, np.linalg.det(vertices[faces])) < 0)[owners, None], faces[:, ::-1], faces)
 
 
 def write_mesh(path: PathLike, shape: Shape, picture: Array) -> None:
@@ -19,8 +35,12 @@ def write_mesh(path: PathLike, shape: Shape, picture: Array) -> None:
     parts = [
         trimesh.Trimesh(vertices, triangles, vertex_colors=np.rint(255 * picture[y, x]).astype(np.uint8), process=False)
     ]
+    if len(triangles) and parts[0].is_watertight:
+        parts[0].faces = _outward(triangles, vertices)
     bare = shape.edges[~np.isin(shape.edges, triangles).all(axis=1)]
     parts += [trimesh.creation.cylinder(max(picture.shape) / 200, segment=vertices[edge], sections=6) for edge in bare]
+    if not len(shape.edges):
+        raise ValueError(f"cannot write {path}: the picture is too small to have a surface")
     mesh, suffix = trimesh.util.concatenate(parts[not len(triangles) :]), suffix_of(path)
     with replacing(path) as partial:
         if suffix == ".gltf":

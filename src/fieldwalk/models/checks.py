@@ -1,7 +1,9 @@
 """Checks of users' input that several models and tasks share."""
 
 import os
+from contextlib import suppress
 from math import inf
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,9 +33,17 @@ def check_size(sites: int, labels: int) -> None:
     check_memory(4 * sites * (labels + 3), f"a model with {sites:,} sites and {labels:,} labels")
 
 
+def installed_memory() -> float:
+    """The machine's bytes, or its container's if that is fewer."""
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else inf
+    with suppress(OSError, ValueError):
+        return min(installed, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return installed
+
+
 def check_memory(needed: float, job: str) -> None:
     """Refuse a job that needs more bytes than the machine has."""
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else inf
+    installed = installed_memory() if needed > 1e8 else inf
     if needed > installed:
         raise MemoryError(f"{job} needs {needed / 1e9:,.1f} GB of memory; this machine has {installed / 1e9:,.1f} GB")
 

@@ -24,6 +24,8 @@ class Contrast:
 
     image: Array
     channel_axis: int | None
+    mean_square: float | None = None
+    """The mean d², if it is not to be the image's own."""
 
     def weights(self, live: Array, offsets: Sequence[Offset], dtype: DTypeLike = float) -> list[Array]:
         """The weights along each offset, for a grid that is True in `live` where sites take part."""
@@ -48,7 +50,7 @@ class Contrast:
             square *= both
             count += int(np.count_nonzero(both))
         total = sum(square.sum(dtype=float) for square in squares)
-        rate = float(-count / (2 * total)) if total else 0.0
+        rate = -0.5 / self.mean_square if self.mean_square else float(-count / (2 * total)) if total else 0.0
         return [
             np.exp(np.multiply(square, rate, out=square), out=square).astype(dtype, copy=False) for square in squares
         ]

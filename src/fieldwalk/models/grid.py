@@ -152,6 +152,15 @@ class Grid(Model):
             "label_axis": int(self._label_axis),
         }
 
+    def rows(self, first: int, stop: int) -> "Grid":
+        """The grid of some rows alone."""
+        whole = self.arguments() | {"label_axis": -1}
+        weights = {
+            offset: values[first : stop - abs(offset[0])] if np.ndim(values) else values
+            for offset, values in whole["weights"].items()
+        }
+        return Grid(**whole | {"unary": self.unary[first:stop], "weights": weights, "mask": whole["mask"][first:stop]})
+
     def crop(self, array: Array) -> Array:
         body = array[self.margin : -self.margin].reshape(self.padded + array.shape[1:])
         return body[tuple(map(slice, self.shape))]

@@ -27,6 +27,7 @@ from fieldwalk.compute.memory import (
     read_rows,
     scatter,
 )
+from fieldwalk.models.checks import check_memory
 from fieldwalk.models.costs import STASHED, LinearCost, fold, min_message, stash
 from fieldwalk.models.field import Field
 from fieldwalk.models.graph import Graph
@@ -197,6 +198,7 @@ class Messages:
 
     def __init__(self, model: Model, crew: Crew, share: float = 0.0) -> None:
         self.model, self.crew, self.share, self.passes = model, crew, share, 0
+        check_memory(len(model.blank) * (model.n_labels + 2) * (8 + 2 * model.degree), "passing messages on this model")
         weave = weave_grid(model) if isinstance(model, Grid) else None
         self._host, self._sites = model, np.zeros(0, int)
         if weave is None:

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.memory import Array
-from fieldwalk.models.checks import real_array
+from fieldwalk.models.checks import check_memory, real_array
+
+_LEAST_BYTES = 40  # What every task takes for a pixel, besides 16 for each of its channels
 
 
 def as_bands(image: ArrayLike, name: str, ndim: int = 2, channel_axis: int | None = None) -> Array:
@@ -18,6 +20,7 @@ def as_bands(image: ArrayLike, name: str, ndim: int = 2, channel_axis: int | Non
         raise ValueError(
             f"{name} must have {ndim} spatial axes, and perhaps one of channels, not shape {np.shape(image)}"
         )
+    check_memory(array.size * (16 + _LEAST_BYTES / array.shape[-1]), f"{name} of shape {np.shape(image)}")
     return np.multiply(array, 1 / full_scale(array), dtype=np.float32, order="C", casting="unsafe")
 
 

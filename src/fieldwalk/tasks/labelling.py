@@ -23,9 +23,11 @@ def label_roughly(model: Model, run: Run, passes: int, start: Array | None = Non
     return search
 
 
-def edge_aware(bands: Array, live: Array, least: float, sharpness: float = 1.0) -> list[Array]:
+def edge_aware(
+    bands: Array, live: Array, least: float, sharpness: float = 1.0, mean_square: float | None = None
+) -> list[Array]:
     """Weights for each axis: `contrast` to the power `sharpness`, raised so that it falls no lower than `least`."""
-    falling = Contrast(bands, None).weights(live, axis_offsets(live.ndim), np.float32)
+    falling = Contrast(bands, None, mean_square).weights(live, axis_offsets(live.ndim), np.float32)
     return [np.float32(least) + np.float32(1 - least) * weights ** np.float32(sharpness) for weights in falling]
 
 

@@ -6,10 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.memory import Array
-from fieldwalk.models.checks import check_memory
 from fieldwalk.tasks.images import as_picture, check_finite, full_scale
-
-_BYTES = 90  # For each pixel, at the peak
 
 
 class Units(NamedTuple):
@@ -35,12 +32,6 @@ def as_photograph(image: ArrayLike, channel_axis: int | None) -> tuple[Array, Un
     black or white, whichever is further from the rest.
     """
     given = np.asanyarray(image)
-    pixels = (
-        given.size // (given.shape[-1 if channel_axis is None else channel_axis] or 1)
-        if given.ndim == 3
-        else given.size
-    )
-    check_memory(_BYTES * pixels, f"a picture of {pixels:,} pixels")
     bands = as_picture(given, "image", channel_axis)
     if bands.shape[-1] > 4:
         raise ValueError(f"image must be grey or RGB, perhaps with alpha, but it has {bands.shape[-1]} channels")

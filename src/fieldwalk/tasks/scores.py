@@ -33,14 +33,20 @@ def _first(where: Array) -> tuple[int, ...]:
     return tuple(np.argwhere(where)[0].tolist())
 
 
-def from_labels(labels: Any, mask: ArrayLike | None) -> Scores:
-    values = real_array(np.ma.getdata(labels), "labels")
-    live = _live(mask, np.ma.getmaskarray(labels) | (values != values))
-    codes = np.unique(values[live]) if live.any() else np.zeros(1, values.dtype)
+def class_codes(values: Array) -> Array:
+    """The distinct codes among a label map's values."""
+    codes = np.unique(values) if values.size else np.zeros(1, values.dtype)
     if len(codes) > _MOST_CLASSES or (codes % 1 if codes.dtype.kind == "f" else np.zeros(1)).any():
         raise ValueError(
             f"labels must be whole class codes, at most {_MOST_CLASSES} different ones; are they probabilities?"
         )
+    return codes
+
+
+def from_labels(labels: Any, mask: ArrayLike | None, codes: Array | None) -> Scores:
+    values = real_array(np.ma.getdata(labels), "labels")
+    live = _live(mask, np.ma.getmaskarray(labels) | (values != values))
+    codes = class_codes(values[live]) if codes is None else codes
     check_size(values.size, len(codes))
     return Scores((values[..., None] != codes) * np.float32(_HARD_COST), live, codes)
 

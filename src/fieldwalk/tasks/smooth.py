@@ -1,8 +1,8 @@
 """Cleaning a classifier's noisy map."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,17 +11,20 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.inference.hybrid import Hybrid
 from fieldwalk.inference.run import Run
 from fieldwalk.inference.search import Search
+from fieldwalk.models.checks import check_memory
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.neighbours import axis_offsets, edge_lengths
 from fieldwalk.models.pairwise import Linear, Pairwise, Potts, Quadratic, check_pairwise
 from fieldwalk.tasks.confidence import label_confidence
+from fieldwalk.tasks.guide import guide_moments, guide_scales, guide_weights
 from fieldwalk.tasks.images import as_bands
-from fieldwalk.tasks.labelling import edge_aware
 from fieldwalk.tasks.result import Result
-from fieldwalk.tasks.scores import from_labels, from_scores
-from fieldwalk.tasks.weighting import estimate_weight
+from fieldwalk.tasks.scores import Scores, from_labels, from_scores
+from fieldwalk.tasks.weighting import estimate_weight, tally
 
-_LEAST_WEIGHT = 0.1  # Of an edge across a sharp change in the guide
+if TYPE_CHECKING:
+    from fieldwalk.batch.tiles import TiledSmoothed
+
 CALIBRATION = np.array([1.76, 0.28, 0.09, 0.49, 0.03, -0.12, -1.98, -0.7, -0.03, 0.18, -0.59])
 """The log odds of being right are this times `label_evidence`. From `training/fit_smooth.py`."""
 
@@ -74,6 +77,71 @@ def _step_cost(pairwise: Pairwise | None, labels: int) -> float:
     return float(steps[steps < np.inf].mean()) if (steps < np.inf).any() else 1.0
 
 
+def working_bytes(classes: int) -> int:
+    """About the most memory that `smooth` takes for each pixel."""
+    return 30 * classes + 140
+
+
+class Given(NamedTuple):
+    """A raster, or one tile of it, once it is checked."""
+
+    data: Any
+    scores: Scores
+    bands: Array | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to smooth a raster. What depends on all of it is filled in, so that every tile is treated alike."""
+
+    kind: str
+    weight: float | None
+    pairwise: Pairwise | None
+    spacing: Any
+    label_axis: int = -1
+    channel_axis: int | None = None
+    codes: Array | None = None
+    scales: Array | None = None
+
+    def read(self, data: Any, guide: Any, mask: Any) -> Given:
+        if self.kind == "labels":
+            scores = from_labels(data, mask, self.codes)
+        else:
+            scores = from_scores(data, self.kind == "logits", mask, self.label_axis)
+        return Given(
+            data, scores, None if guide is None else as_bands(guide, "guide", scores.live.ndim, self.channel_axis)
+        )
+
+    def edge_weights(self, given: Given) -> list[Array] | None:
+        return (
+            None
+            if given.bands is None or self.scales is None
+            else guide_weights(given.bands, given.scores.live, self.scales)
+        )
+
+    def lengths(self, ndim: int) -> list[float]:
+        return edge_lengths(axis_offsets(ndim), self.spacing, ndim)
+
+    def weighed(self, sums: Array, shape: tuple[int, ...], classes: int) -> "Recipe":
+        """With the weight that a raster's `tally` calls for."""
+        return replace(
+            self, weight=estimate_weight(sums, shape, self.lengths(len(shape))) / _step_cost(self.pairwise, classes)
+        )
+
+    def solve(self, given: Given, weights: list[Array] | None, run: Run) -> Smoothed:
+        (unary, live, codes), weight = given.scores, float(self.weight or 0)
+        model = Grid(
+            unary, _scaled(self.pairwise, weight, unary.shape[-1]), weights=weights, mask=live, spacing=self.spacing
+        )
+        search = Search(model, run, None)
+        solution = search.solution(Hybrid(search, warm=False).solve(use_time=False))
+        labels = solution.labels
+        if codes is not None:
+            labels = np.where(live, codes[labels], np.ma.getdata(given.data))
+            labels = np.ma.array(labels, mask=~live) if np.ma.isMaskedArray(given.data) else labels
+        return Smoothed(model, solution, (run.random.integers(2**63), run.crew.threads), labels, weight, given.bands)
+
+
 def smooth(
     probabilities: ArrayLike | None = None,
     *,
@@ -90,8 +158,10 @@ def smooth(
     threads: int | None = None,
     time_limit: float | None = None,
     progress: bool = False,
-) -> Smoothed:
+) -> "Smoothed | TiledSmoothed":
     """Turn a per-pixel classification, in 2D or 3D, into a clean map. Give one of the first three arguments.
+
+    If that is a Dask or Zarr array, it is smoothed in overlapping tiles and the result is lazy.
 
     Parameters
     ----------
@@ -118,35 +188,28 @@ def smooth(
         raise ValueError("smooth takes exactly one of probabilities, logits and labels")
     if weight != "auto" and (isinstance(weight, str) or not 0 <= weight < np.inf):
         raise ValueError(f'weight must be "auto" or a number, zero or more, not {weight!r}')
+    kind, data = next(
+        item
+        for item in {"probabilities": probabilities, "logits": logits, "labels": labels}.items()
+        if item[1] is not None
+    )
+    recipe = Recipe(
+        kind, None if isinstance(weight, str) else float(weight), pairwise, spacing, label_axis, channel_axis
+    )
+    if type(data).__module__.partition(".")[0] in ("dask", "zarr"):
+        from fieldwalk.batch.tiles import TiledSmoothed
+
+        return TiledSmoothed(recipe, data, guide, mask, seed, threads, time_limit)
     with Run("smoothing", time_limit, seed, threads, progress) as run:
-        scores: Any = probabilities if logits is None else logits
-        unary, live, codes = (
-            from_labels(labels, mask) if scores is None else from_scores(scores, logits is not None, mask, label_axis)
+        classes = 1 if kind == "labels" or np.ndim(data) < 3 else np.shape(data)[label_axis]
+        check_memory(
+            np.size(data) / max(classes, 1) * (20 * classes + 50), "smooth, unless it is given a Dask or Zarr array,"
         )
-        bands = None if guide is None else as_bands(guide, "guide", live.ndim, channel_axis)
-        weights = (
-            None
-            if bands is None
-            else edge_aware(_standardised(bands, live), live & np.isfinite(bands).all(-1), _LEAST_WEIGHT)
-        )
-        if isinstance(weight, str):
-            lengths = edge_lengths(axis_offsets(live.ndim), spacing, live.ndim)
-            weight = estimate_weight(unary, live, weights, lengths) / _step_cost(pairwise, unary.shape[-1])
-        model = Grid(unary, _scaled(pairwise, weight, unary.shape[-1]), weights=weights, mask=live, spacing=spacing)
-        search = Search(model, run, None)
-        solution = search.solution(Hybrid(search, warm=False).solve(use_time=False))
-        result = solution.labels
-        if codes is not None and labels is not None:
-            result = np.where(live, codes[result], np.ma.getdata(labels))
-            result = np.ma.array(result, mask=~live) if np.ma.isMaskedArray(labels) else result
-        return Smoothed(model, solution, (run.random.integers(2**63), threads), result, float(weight), bands)
-
-
-def _standardised(bands: Array, live: Array) -> Array:
-    """Bands may be in different units, so each is divided by its own spread."""
-    if bands.shape[:-1] != live.shape:
-        raise ValueError(f"guide must have shape {live.shape}, bands apart, not {bands.shape[:-1]}")
-    some = bands.reshape(-1, bands.shape[-1])[np.flatnonzero(live)[:: live.size // 50_000 | 1]]
-    some = some[np.isfinite(some).all(axis=1)]
-    spread = some.std(axis=0) if len(some) else np.ones(1, np.float32)
-    return bands / np.where(spread > 0, spread, 1)
+        given = recipe.read(data, guide, mask)
+        unary, live, _ = given.scores
+        if given.bands is not None:
+            recipe = replace(recipe, scales=guide_scales(guide_moments(given.bands, live)))
+        weights = recipe.edge_weights(given)
+        if recipe.weight is None:
+            recipe = recipe.weighed(tally(unary, live, weights, recipe.lengths(live.ndim)), live.shape, unary.shape[-1])
+        return recipe.solve(given, weights, run)

@@ -36,8 +36,10 @@ def _cleaned(mask: Array) -> Array:
 def find_ink(rgb: Array) -> Ink:
     """Whatever differs from the paper by half as much as a line does."""
     smooth = blurred(rgb, 0.8)
-    away = np.linalg.norm(smooth - np.median(smooth[::3, ::3], axis=(0, 1)), axis=-1)
-    noise, top = np.median(away), np.quantile(away, 0.998)
+    away = np.linalg.norm(
+        smooth - np.median(np.vstack([*smooth[[0, -1]], smooth[:, 0], smooth[:, -1]]), axis=0), axis=-1
+    )
+    noise, top = 1.5 * np.quantile(away, 0.3), np.quantile(away, 0.998)
     threshold = max(min(filters.threshold_otsu(away), 0.5 * top), 0.35 * top, 4 * noise, 0.02)
     mask = _cleaned(away > threshold)
     solid = ndimage.distance_transform_cdt(mask).max() > max(8, max(mask.shape) / 40)

@@ -1,0 +1,1 @@
+"""Many images, or one huge raster, on Dask."""

@@ -1,0 +1,19 @@
+"""Running the command in the tests' own process."""
+
+import json
+
+from typer.testing import CliRunner
+
+from fieldwalk.cli.app import app
+
+
+def run(*arguments):
+    done = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(*arguments):
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 1 and not done.stdout
+    return done.stderr

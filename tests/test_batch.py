@@ -1,0 +1,172 @@
+"""Folders, globs and tiled rasters, on real local clusters."""
+
+import json
+import os
+import signal
+import threading
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+import zarr
+from commands import refusal, run
+from distributed import Client, LocalCluster
+from PIL import Image
+from scipy import ndimage, special
+from test_stereo import pair
+from typer.testing import CliRunner
+
+import fieldwalk as fw
+from fieldwalk.batch import tiles
+from fieldwalk.cli.app import app
+from fieldwalk.io.images import read_image
+
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+
+
+def classified(shape, classes=3):
+    rng = np.random.default_rng(0)
+    truth = ndimage.gaussian_filter(rng.normal(size=(*shape, classes)), 7, axes=range(len(shape))).argmax(-1)
+    logits = (2 * np.eye(classes)[truth] + rng.normal(size=(*shape, classes))).astype(np.float32)
+    return logits, (truth[..., None] * [50.0, -3] + rng.normal(0, [20, 1], (*shape, 2)) + 1000).astype(np.float32)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "_TILE_BYTES", 1e6)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "silence_logs": 50,
+    }
+    with LocalCluster(**options) as workers:
+        yield workers
+
+
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize("form", ["logits", "guided", "first", "volume", "labels"])
+def test_tiles_give_the_answer_of_the_whole(form):
+    logits, guide = classified((70, 80, 40) if form == "volume" else (400, 450))
+    mask = np.add.outer(np.arange(400), np.arange(450)) > 420  # Some tiles have no data.
+    given = {
+        "guided": {"logits": logits, "guide": guide, "mask": mask},
+        "first": {"probabilities": np.moveaxis(special.softmax(logits, -1), -1, 0), "label_axis": 0},
+        "labels": {"labels": np.array([10, 20, 70], np.uint8)[logits.argmax(-1)], "guide": guide},
+    }.get(form, {"logits": logits})
+    (name, values), whole = next(iter(given.items())), fw.smooth(**given)
+    tiled = fw.smooth(**given | {name: zarr.array(values) if form == "first" else da.from_array(values, 100)})
+    assert tiled.summary()["tiles"] > 3
+    assert tiled.weight == pytest.approx(whole.weight, rel=0.1 if form == "volume" else 0.02)
+    assert (tiled.labels.compute() != whole.labels).mean() < 0.001
+    assert tiled.labels.dtype == whole.labels.dtype
+    assert abs(tiled.confidence[:100, -100:].compute() - whole.confidence[:100, -100:]).mean() < 0.03
+
+
+@pytest.mark.usefixtures("small_tiles")
+def test_a_tiled_geotiff_survives_the_death_of_a_worker(cluster):
+    scores = special.softmax(classified((900, 1000))[0], -1)
+    scores[:50, :300] = -9
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6), "nodata": -9, "tiled": True}
+    with rasterio.open("in.tif", "w", "GTiff", 1000, 900, 3, dtype="float32", interleave="band", **place) as file:
+        file.write(np.moveaxis(scores, -1, 0))
+    run("smooth", "in.tif", "-o", "whole.tif")
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        victim, killed = next(iter(client.run(os.getpid).values())), threading.Event()
+
+        def kill_once_it_writes():
+            while not any(path.stat().st_size for path in Path().glob(".partial*")) and not killed.wait(0.01):
+                pass
+            os.kill(victim, signal.SIGKILL)
+            killed.set()
+
+        threading.Thread(target=kill_once_it_writes).start()
+        try:
+            run("smooth", "in.tif", "-o", "out.tif", "--scheduler", cluster.scheduler_address)
+            assert killed.is_set()
+        finally:
+            killed.set()
+    with rasterio.open("out.tif") as file:
+        assert (file.crs, file.transform, file.nodata) == (place["crs"], place["transform"], -1)
+        assert (file.read(1) != tifffile.imread("whole.tif")).mean() < 0.001
+        assert (file.read(1)[:50, :300] == -1).all()
+
+
+def test_zarr_in_and_out_and_a_bad_tile(cluster):
+    logits = classified((120, 130))[0]
+    zarr.save_array("in.zarr", logits)
+    for _ in range(2):
+        run("smooth", "in.zarr", "-o", "out.zarr", "--confidence", "c.tif", "--scheduler", cluster.scheduler_address)
+    assert np.array_equal(zarr.load("out.zarr"), fw.smooth(logits=logits).labels)
+    assert 0.8 < tifffile.imread("c.tif").mean() < 1
+    zarr.open_array("in.zarr")[100, 100, 0] = np.nan
+    assert "tile that starts" in refusal(
+        "smooth", "in.zarr", "-o", "out.zarr", "--weight", "1", "--scheduler", cluster.scheduler_address
+    )
+    assert sorted(os.listdir()) == ["c.tif", "in.zarr", "out.zarr"]
+    assert zarr.load("out.zarr").shape == (120, 130)
+    zarr.open_group("group.zarr").create_array("kept", shape=1, dtype="u1")
+    assert "folder" in refusal("smooth", "in.zarr", "-o", "group.zarr")
+
+
+def test_a_folder_reports_its_bad_file_and_resumes():
+    Path("in é").mkdir()
+    for number in range(3):
+        Image.fromarray(np.random.default_rng(number).integers(256, size=(30, 40), dtype=np.uint8)).save(
+            f"in é/{number}.png"
+        )
+    Path("in é/1.png").write_bytes(b"not a picture")
+    Path("in é/notes.txt").write_text("ignored")
+
+    def statuses(*more):
+        done = CliRunner().invoke(
+            app, ["restore", "in é", "-o", "out", "--json", "--workers", "1", *more], catch_exceptions=False
+        )
+        return done.exit_code, [file["status"] for file in json.loads(done.stdout)["files"]], "1.png" in done.stderr
+
+    assert statuses() == (1, ["done", "failed", "done"], True)
+    assert np.array_equal(read_image("out/2.png").values, fw.restore(read_image("in é/2.png").values).image)
+    Path("in é/1.png").write_bytes(Path("in é/0.png").read_bytes())
+    Path("out/2.png").unlink()
+    assert statuses() == (0, ["skipped", "done", "done"], False)
+    assert statuses() == (0, ["skipped"] * 3, False)
+    assert statuses("--noise", "3") == (0, ["done"] * 3, False)
+
+
+def test_globs_pair_their_files_on_a_given_scheduler(cluster):
+    for name in "ab":
+        for side, image in zip(("left", "right"), pair()[:2]):
+            np.save(f"{name}_{side}.npy", image)
+    facts = run(
+        "stereo",
+        "*_left.npy",
+        "*_right.npy",
+        "-o",
+        "out/*-d.npy",
+        "--confidence",
+        "sure",
+        "--scheduler",
+        cluster.scheduler_address,
+    )
+    assert [Path(file["right"]).name for file in facts["files"]] == ["a_right.npy", "b_right.npy"]
+    assert np.array_equal(np.load("out/b_left-d.npy"), fw.stereo(*pair()[:2]).disparity)
+    assert sorted(os.listdir("sure")) == ["a_left.tif", "b_left.tif"]
+
+
+def test_a_batch_that_would_lose_a_file_is_refused():
+    for name in ("a.png", "a.jpg"):
+        Image.new("L", (9, 9)).save(name)
+    assert "is the input" in refusal("segment", "*.png", "-o", ".")
+    assert "both" in refusal("segment", ".", "-o", "out")
+    assert "must be a folder" in refusal("segment", "*.png", "-o", "one.png")
+    assert "no images" in refusal("segment", "*.gif", "-o", "out")
+    assert sorted(os.listdir()) == ["a.jpg", "a.png"]
