@@ -116,9 +116,7 @@ def main():
         if result.faces or result.words
     }
     print(f"\nOf {len(pictures)} photographs with no face or text, these have [faces, words]: {false}")
-    print(
-        f"Median {np.median(seconds):.2f} s and slowest {max(seconds):.2f} s, of which the OCR engine takes {engine:.2f} s"
-    )
+    print(f"Median {np.median(seconds):.2f} s, slowest {max(seconds):.2f} s, of which OCR takes {engine:.2f} s")
     for name, found in (("parse", results), ("segment", [fw.segment(image) for _, image, _ in pictures])):
         scores = [fw.agreement(result.labels, people) for result, (*_, people) in zip(found, pictures)]
         print(f"Covering by {name}: {pooled(scores, pictures)[0]:.3f}")

@@ -19,7 +19,7 @@ def frames():
         seconds, result = timed(lambda image=image: fw.reconstruct(image))
         row = max(pictures.depth_correlation(shape, vertices) for shape in result.solutions) > 0.95, seconds
         found.setdefault(kind, []).append(row)
-    for kind, rows in [*found.items(), ("all", [row for rows in found.values() for row in rows])]:
+    for kind, rows in [*found.items(), ("all", [row for part in found.values() for row in part])]:
         right, seconds = np.transpose(rows)
         yield (
             kind,

@@ -31,17 +31,29 @@ def cut(given):
 # Each has a call, and the command that does the same.
 JOBS = {
     "`minimize`, 8 labels": (lambda given: fw.minimize(model(given)), "solve model.npz -o o.npy"),
-    "`sample`, 4 chains of 100 sweeps": (lambda given: fw.sample(model(given), sweeps=100), "sample model.npz --sweeps 100 -o o.npy"),
+    "`sample`, 4 chains of 100 sweeps": (
+        lambda given: fw.sample(model(given), sweeps=100),
+        "sample model.npz --sweeps 100 -o o.npy",
+    ),
     "`min_cut`": (cut, None),
     "`fit`": (lambda given: fw.fit([model(given)], [given["costs"].argmin(-1)]), None),
     "`save` and `load`": (lambda given: (model(given).save("copy.npz"), fw.load("copy.npz")), None),
     "`stereo`": (lambda given: fw.stereo(given["left"], given["right"]), "stereo left.png right.png -o o.tif"),
-    "`smooth`, 8 classes": (lambda given: fw.smooth(logits=-given["costs"], guide=given["image"]), "smooth logits.npy --label-axis 2 --guide image.png -o o.png"),
-    "The same with `confidence`": (lambda given: fw.smooth(logits=-given["costs"], guide=given["image"]).confidence, None),
+    "`smooth`, 8 classes": (
+        lambda given: fw.smooth(logits=-given["costs"], guide=given["image"]),
+        "smooth logits.npy --label-axis 2 --guide image.png -o o.png",
+    ),
+    "The same with `confidence`": (
+        lambda given: fw.smooth(logits=-given["costs"], guide=given["image"]).confidence,
+        None,
+    ),
     "`cutout`": (lambda given: fw.cutout(given["image"], given["marks"]), "cutout image.png marks.png -o o.png"),
     "`restore`": (lambda given: fw.restore(given["image"]), "restore image.png -o o.png"),
     "`segment`": (lambda given: fw.segment(given["image"]), "segment image.png -o o.png"),
-    "Five solutions and a synthesis": (lambda given: fw.segment(given["image"], solutions=5).synthesize(), "segment image.png -o o.png --solutions 5 --report o.html"),
+    "Five solutions and a synthesis": (
+        lambda given: fw.segment(given["image"], solutions=5).synthesize(),
+        "segment image.png -o o.png --solutions 5 --report o.html",
+    ),
     "`agreement`": (lambda given: fw.agreement(given["marks"], [given["costs"].argmin(-1)]), None),
     "`parse`": (lambda given: fw.parse(given["image"]), "parse image.png -o o.json"),
     "`reconstruct`, a photograph": (lambda given: fw.reconstruct(given["image"]), "reconstruct image.png -o o.glb"),
@@ -52,15 +64,28 @@ JOBS = {
 def prepare(folder, size):
     import common  # noqa: F401
     import pictures
+    from scipy import ndimage
     from skimage import data
 
     rng, (left, right, _) = np.random.default_rng(0), data.stereo_motorcycle()
-    sources = {"image": data.rocket(), "left": left, "right": right, "drawing": np.uint8(255 * pictures.random_frame(3)[0])}
-    given = {name: np.array(Image.fromarray(values).resize(size, Image.Resampling.BICUBIC)) for name, values in sources.items()}
+    sources = {
+        "image": data.rocket(),
+        "left": left,
+        "right": right,
+        "drawing": np.uint8(255 * pictures.random_frame(3)[0]),
+    }
+    given = {
+        name: np.array(Image.fromarray(values).resize(size, Image.Resampling.BICUBIC))
+        for name, values in sources.items()
+    }
     given["image"] = (given["image"] + rng.normal(0, 6, given["image"].shape)).clip(0, 255).astype(np.uint8)
-    colours, given["marks"] = given["image"].reshape(-1, 3)[:: size[0] * size[1] // 8 + size[0] // 3][:8], np.zeros(size[::-1], np.uint8)
-    given["costs"] = (np.linalg.norm(given["image"][:, :, None] - colours.astype(np.float32), axis=-1) / 15).astype(np.float32)
-    given["marks"][size[1] // 10, size[0] // 4 : -size[0] // 4], given["marks"][size[1] // 2 : -size[1] // 8, size[0] // 2] = 1, 2
+    grey, given["marks"] = ndimage.gaussian_filter(given["image"].mean(axis=-1), 3), np.zeros(size[::-1], np.uint8)
+    truth = np.digitize(grey, np.quantile(grey, np.arange(1, 8) / 8))
+    given["costs"] = (rng.normal(size=(*truth.shape, 8)) - 2.5 * np.eye(8)[truth]).astype(np.float32)
+    (
+        given["marks"][size[1] // 10, size[0] // 4 : -size[0] // 4],
+        given["marks"][size[1] // 2 : -size[1] // 8, size[0] // 2],
+    ) = 1, 2
     for name in (*sources, "marks"):
         Image.fromarray(given[name]).save(folder / f"{name}.png")
     np.save(folder / "logits.npy", -given["costs"])
@@ -71,7 +96,9 @@ def prepare(folder, size):
 def process(arguments, folder, **environment):
     """Its seconds, peak megabytes and output."""
     start, command = time.perf_counter(), [sys.executable, *arguments]
-    child = subprocess.Popen(command, cwd=folder, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(
+        command, cwd=folder, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
     output, (_, status, usage) = child.stdout.read(), os.wait4(child.pid, 0)
     assert not status, command
     return time.perf_counter() - start, usage.ru_maxrss / 1000, output

@@ -1,6 +1,7 @@
 """Running the command in the tests' own process."""
 
 import json
+from pathlib import Path
 
 from typer.testing import CliRunner
 
@@ -17,3 +18,7 @@ def refusal(*arguments):
     done = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert done.exit_code == 1 and not done.stdout
     return done.stderr
+
+
+def listing(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())

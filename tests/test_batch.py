@@ -12,7 +12,7 @@ import pytest
 import rasterio
 import tifffile
 import zarr
-from commands import refusal, run
+from commands import listing, refusal, run
 from distributed import Client, LocalCluster
 from PIL import Image
 from scipy import ndimage, special
@@ -112,7 +112,7 @@ def test_zarr_in_and_out_and_a_bad_tile(cluster):
     assert "tile that starts" in refusal(
         "smooth", "in.zarr", "-o", "out.zarr", "--weight", "1", "--scheduler", cluster.scheduler_address
     )
-    assert sorted(os.listdir()) == ["c.tif", "in.zarr", "out.zarr"]
+    assert listing() == ["c.tif", "in.zarr", "out.zarr"]
     assert zarr.load("out.zarr").shape == (120, 130)
     zarr.open_group("group.zarr").create_array("kept", shape=1, dtype="u1")
     assert "folder" in refusal("smooth", "in.zarr", "-o", "group.zarr")
@@ -159,7 +159,7 @@ def test_globs_pair_their_files_on_a_given_scheduler(cluster):
     )
     assert [Path(file["right"]).name for file in facts["files"]] == ["a_right.npy", "b_right.npy"]
     assert np.array_equal(np.load("out/b_left-d.npy"), fw.stereo(*pair()[:2]).disparity)
-    assert sorted(os.listdir("sure")) == ["a_left.tif", "b_left.tif"]
+    assert listing("sure") == ["a_left.tif", "b_left.tif"]
 
 
 def test_a_batch_that_would_lose_a_file_is_refused():
@@ -169,4 +169,4 @@ def test_a_batch_that_would_lose_a_file_is_refused():
     assert "both" in refusal("segment", ".", "-o", "out")
     assert "must be a folder" in refusal("segment", "*.png", "-o", "one.png")
     assert "no images" in refusal("segment", "*.gif", "-o", "out")
-    assert sorted(os.listdir()) == ["a.jpg", "a.png"]
+    assert listing() == ["a.jpg", "a.png"]

@@ -57,8 +57,17 @@ def hidden_share(closure_error=0.0):
     # One pair of measures that never agree costs most of what the corner gains.
     measures, pairs = np.array([[3, 0, 0, 0], [1, 0, 0, 0]]), np.array([[0, 1, 1]])
     weight = (lifting.CLOSURE - 2) / (np.log(1 + np.log(1e-6) ** 2) / 2) + closure_error
-    target = Shapes(np.array([[0.0, 0], [1, 0]]), rows, np.array([0, 1, 1]), np.vstack([none, measures]), pairs,
-                    np.array([[weight, 1.0, 0]]), np.array([[1.0, 0]]), np.array([[0.98, 0]]), np.array([0.3, 0]))  # fmt: skip
+    target = Shapes(
+        np.array([[0.0, 0], [1, 0]]),
+        rows,
+        np.array([0, 1, 1]),
+        np.vstack([none, measures]),
+        pairs,
+        np.array([[weight, 1.0, 0]]),
+        np.array([[1.0, 0]]),
+        np.array([[0.98, 0]]),
+        np.array([0.3, 0]),
+    )
     lifter = lifting.Lifter(target, np.random.default_rng(0))
     chains = lifter.advance(lifter.start(3000), 1.0, 1500)
     seen, gap = np.meshgrid(np.linspace(-5, 5, 801), np.linspace(-0.3, 0.3, 1201))

@@ -1,7 +1,6 @@
 """Odd costs, odd processes and odd input."""
 
 import multiprocessing
-import os
 import pickle
 import signal
 import subprocess
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import listing
 from PIL import Image
 from scipy import ndimage
 from skimage import data as samples
@@ -33,9 +33,17 @@ def read_only(array):
 
 @pytest.mark.parametrize(
     ("costs", "scale"),
-    [(COSTS.astype(np.uint8), 1), (COSTS.astype(">f8"), 1), (COSTS.astype(">i2"), 1), (np.asfortranarray(COSTS), 1), (read_only(COSTS), 1),
-     (COSTS * 1e6, 1e6), (COSTS * 1e-6, 1e-6), (COSTS + 1e10, 1)],
-)  # fmt: skip
+    [
+        (COSTS.astype(np.uint8), 1),
+        (COSTS.astype(">f8"), 1),
+        (COSTS.astype(">i2"), 1),
+        (np.asfortranarray(COSTS), 1),
+        (read_only(COSTS), 1),
+        (COSTS * 1e6, 1e6),
+        (COSTS * 1e-6, 1e-6),
+        (COSTS + 1e10, 1),
+    ],
+)
 def test_other_forms_of_the_costs_give_the_clean_result(costs, scale):
     clean, model = fw.Grid(COSTS, fw.Potts(3)), fw.Grid(costs, fw.Potts(3 * scale))
     assert clean.energy(fw.minimize(model).labels) == fw.minimize(clean).energy
@@ -79,9 +87,13 @@ def test_bands_match_the_whole_grid(monkeypatch, options):
 
 
 def test_a_job_that_cannot_fit_says_what_it_needs():
-    for job in (lambda: fw.segment(np.broadcast_to(np.uint8(0), (10**6, 10**6))), lambda: fw.smooth(np.broadcast_to(0.5, (10**6, 10**6, 2))),
-                lambda: fw.restore(np.broadcast_to(np.uint8(0), (10**6, 10**6))), lambda: fw.stereo(*[np.broadcast_to(0.0, (10**6, 10**6))] * 2),
-                lambda: fw.cutout(np.broadcast_to(0.0, (10**6, 10**6)), box=(1, 1, 9, 9))):  # fmt: skip
+    for job in (
+        lambda: fw.segment(np.broadcast_to(np.uint8(0), (10**6, 10**6))),
+        lambda: fw.smooth(np.broadcast_to(0.5, (10**6, 10**6, 2))),
+        lambda: fw.restore(np.broadcast_to(np.uint8(0), (10**6, 10**6))),
+        lambda: fw.stereo(*[np.broadcast_to(0.0, (10**6, 10**6))] * 2),
+        lambda: fw.cutout(np.broadcast_to(0.0, (10**6, 10**6)), box=(1, 1, 9, 9)),
+    ):
         with pytest.raises(MemoryError, match=r"needs [\d,.]+ GB"):
             job()
 
@@ -125,7 +137,8 @@ def test_models_and_results_pickle():
 
 @pytest.mark.usefixtures("in_a_scratch_folder")
 def test_ctrl_c_ends_a_command_and_leaves_nothing():
-    code = "import fieldwalk.io.images as io, time; io._write_picture = lambda *_: time.sleep(300); import fieldwalk.cli.app as a; a.main()"
+    code = "import fieldwalk.io.images as io, time; io._write_picture = lambda *_: time.sleep(300)\n"
+    code += "from fieldwalk.cli.app import main; main()"
     Image.new("L", (8, 8)).save("in.png")
     child = subprocess.Popen(
         [sys.executable, "-c", code, "restore", "in.png", "-o", "out.png"], stderr=subprocess.PIPE, text=True
@@ -134,16 +147,36 @@ def test_ctrl_c_ends_a_command_and_leaves_nothing():
     while child.poll() is None and not seen & (seen := set(Path().glob(".partial*"))):
         time.sleep(0.1)
     child.send_signal(signal.SIGINT)
-    assert (child.wait(60), "Traceback" in child.stderr.read(), os.listdir()) == (130, False, ["in.png"])
+    assert (child.wait(60), "Traceback" in child.stderr.read(), listing()) == (130, False, ["in.png"])
 
 
 ODD_ARRAYS = {
-    "empty": np.zeros((0, 5)), "number": np.array(3.0), "line": np.arange(5.0), "five axes": np.zeros((2,) * 5), "text": np.array([["a"]]),
-    "complex": np.ones((6, 6), complex), "nan": np.full((6, 6), np.nan), "inf": np.full((6, 6, 3), np.inf), "vast": np.eye(6) * 1e300,
-    "bands": np.ones((6, 6, 7)), "bool": np.eye(6, dtype=bool), "pixel": np.ones((1, 1), np.uint8), "negative": -np.eye(6, dtype=np.int8),
-}  # fmt: skip
-COMMANDS = ["stereo {0} {0} -o o.png", "smooth {0} --guide {0} -o o.png", "cutout {0} {0} -o o.png", "cutout {0} --box 0,0,3,3 -o o.tif",
-            "restore {0} -o o.npy", "segment {0} -o o.png", "parse {0} -o o.svg", "reconstruct {0} -o o.obj", "solve {0}", "sample {0}"]  # fmt: skip
+    "empty": np.zeros((0, 5)),
+    "number": np.array(3.0),
+    "line": np.arange(5.0),
+    "five axes": np.zeros((2,) * 5),
+    "text": np.array([["a"]]),
+    "complex": np.ones((6, 6), complex),
+    "nan": np.full((6, 6), np.nan),
+    "inf": np.full((6, 6, 3), np.inf),
+    "vast": np.eye(6) * 1e300,
+    "bands": np.ones((6, 6, 7)),
+    "bool": np.eye(6, dtype=bool),
+    "pixel": np.ones((1, 1), np.uint8),
+    "negative": -np.eye(6, dtype=np.int8),
+}
+COMMANDS = [
+    "stereo {0} {0} -o o.png",
+    "smooth {0} --guide {0} -o o.png",
+    "cutout {0} {0} -o o.png",
+    "cutout {0} --box 0,0,3,3 -o o.tif",
+    "restore {0} -o o.npy",
+    "segment {0} -o o.png",
+    "parse {0} -o o.svg",
+    "reconstruct {0} -o o.obj",
+    "solve {0}",
+    "sample {0}",
+]
 
 
 @pytest.mark.usefixtures("in_a_scratch_folder")

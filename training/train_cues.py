@@ -7,6 +7,7 @@ pixels says how many people put them in one region. It needs the `train` extra.
 """
 
 import argparse
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ class Network(nn.Module):
         super().__init__()
         self.down = nn.ModuleList(Layer(a, b, 4 if a == 3 else 3, 2) for a, b in zip((3, *WIDTHS), WIDTHS))
         self.level = nn.ModuleList(Layer(width, width) for width in WIDTHS)
-        self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in zip(WIDTHS, WIDTHS[1:]))
+        self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise(WIDTHS))
         self.up = nn.ModuleList(Layer(width, width) for width in WIDTHS[:-1])
         self.boundary, self.embedding = nn.Conv2d(WIDTHS[0], 4, 1), nn.Conv2d(WIDTHS[1], EMBEDDING, 1)
 

@@ -77,7 +77,7 @@ def plan(inputs: dict[str, Path], outputs: dict[str, Path], suffixes: dict[str, 
 
 
 class Journal:
-    """A record, beside the outputs, of the jobs that are done. One counts while its files and settings are unchanged."""
+    """A record, beside the outputs, of the jobs that are done. One counts until its files or settings change."""
 
     def __init__(self, folder: Path, settings: object) -> None:
         self.path, self._settings, self._facts = folder / ".fieldwalk-done", repr(settings), {}

@@ -48,7 +48,9 @@ def _tally(recipe: Recipe, given: Given) -> Array:
     )
 
 
-def _solve(recipe: Recipe, given: Given, core: tuple[slice, ...], options: tuple[Any, ...], sure: bool) -> list[Array]:
+def _solve(
+    recipe: Recipe, given: Given, core: tuple[slice, ...], options: tuple[Any, int, int], sure: bool
+) -> list[Array]:
     result = recipe.solve(given, recipe.edge_weights(given), Run("", *options, False))
     return [np.ma.getdata(result.labels)[core], *([result.confidence[core]] if sure else [])]
 

@@ -89,7 +89,7 @@ def _by_the_tile(
     corners = np.linspace(0, np.subtract(file.shape, 64).clip(0), 12).astype(int)
     like, *some = (file.read((slice(y, y + 64), slice(x, x + 64))) for y in corners[:, 0] for x in corners[:, 1])
     kind = guess_kind(like, *some) if kind == "auto" else kind
-    converters = partial(masked_classes, kind=kind), guide_bands, marked
+    converters: Any = partial(masked_classes, kind=kind), guide_bands, marked
     data, guide, mask = (each and Converted(each, convert) for each, convert in zip(files, converters))
     with connected(job.scheduler, job.workers, 2**20) as client, Run("smoothing", None, 0, 1, job.progress) as run:
         recipe = Recipe(kind, weight, None, spacing or like.spacing)

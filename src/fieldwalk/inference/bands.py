@@ -1,6 +1,7 @@
 """A very large grid as bands of rows, so that the minimiser's working memory does not grow with it."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def solve_bands(search: Search, limits: list[int], solve: Callable[[Search], obj
     model, sweeps = search.model, 0
     assert isinstance(model, Grid)
     labels, near, bound = model.blank.copy(), np.zeros(len(model.blank), bool), model.floor
-    for first, stop in zip(limits, limits[1:]):
+    for first, stop in pairwise(limits):
         part = Search(model.rows(first, stop), search.run, None)
         part.max_sweeps = search.max_sweeps - search.sweeps
         solve(part)

@@ -15,6 +15,7 @@ from fieldwalk.samplers.contract import Alternating, Kernel
 from fieldwalk.samplers.tempering import Tempering, pilot_ladder
 
 _TRIAL = 1.5e7  # The work of one chain's trial
+_MOST_TRIED = 2**17  # Sites
 _FREE = 0.35  # With less than this variance for a single sweep, the chains are mixing freely.
 
 
@@ -42,6 +43,8 @@ def choose_sampler(model: Model, method: str, starts: list[Array], temperature: 
         return make_sampler(model, method)
     if not (is_potts(model) or is_small(model)):
         return make_sampler(model, "scanline")
+    if len(model.blank) > _MOST_TRIED:  # Trials would cost more than a mix in which each kernel has half of the time.
+        return Alternating([make_sampler(model, "scanline")] * 7 + [make_sampler(model, "swendsen-wang")], 1)
     best: tuple[tuple[bool, float], Kernel] | None = None
     for sampler in _candidates(model, starts[-1], temperature, run):
         trial, sweeps = (

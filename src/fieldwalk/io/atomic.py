@@ -12,7 +12,8 @@ from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-OWNER = ContextVar("owner", default=secrets.token_hex(4))
+_PROCESS = secrets.token_hex(4)
+OWNER = ContextVar("owner", default=_PROCESS)
 """Marks the unfinished files of one command, whichever process writes them."""
 FOLDERS: set[Path] = set()
 """Where the command writes."""

@@ -1,7 +1,5 @@
 """A solution in three dimensions as a file."""
 
-from pathlib import Path
-
 import numpy as np
 import trimesh
 
@@ -44,6 +42,8 @@ def write_mesh(path: PathLike, shape: Shape, picture: Array) -> None:
     mesh, suffix = trimesh.util.concatenate(parts[not len(triangles) :]), suffix_of(path)
     with replacing(path) as partial:
         if suffix == ".gltf":
-            Path(partial).write_bytes(trimesh.exchange.gltf.export_gltf(mesh.scene(), embed_buffers=True)["model.gltf"])
+            partial.write_bytes(
+                trimesh.exchange.gltf.export_gltf(trimesh.Scene(mesh), embed_buffers=True)["model.gltf"]
+            )
         else:
             mesh.export(partial, suffix[1:])

@@ -96,7 +96,12 @@ def write_tiles(
         else:
             import tifffile
 
-            options = {"tile": (side, side), "compression": "zlib", "photometric": "minisblack", "buffersize": 1}
+            options: dict[str, Any] = {
+                "tile": (side, side),
+                "compression": "zlib",
+                "photometric": "minisblack",
+                "buffersize": 1,
+            }
             tags, big = tiff_tags(replace(like, no_data=no_data)), np.prod(shape) * np.dtype(dtype).itemsize > 2**31
             tifffile.imwrite(
                 partial,
@@ -106,4 +111,4 @@ def write_tiles(
                 extratags=tags,
                 bigtiff=big,
                 **options,
-            )  # type: ignore[arg-type]
+            )

@@ -154,12 +154,13 @@ class Grid(Model):
 
     def rows(self, first: int, stop: int) -> "Grid":
         """The grid of some rows alone."""
-        whole = self.arguments() | {"label_axis": -1}
+        whole = self.arguments()
         weights = {
             offset: values[first : stop - abs(offset[0])] if np.ndim(values) else values
             for offset, values in whole["weights"].items()
         }
-        return Grid(**whole | {"unary": self.unary[first:stop], "weights": weights, "mask": whole["mask"][first:stop]})
+        mask = whole["mask"][first:stop]
+        return Grid(self.unary[first:stop], whole["pairwise"], weights=weights, mask=mask, spacing=self._spacing)
 
     def crop(self, array: Array) -> Array:
         body = array[self.margin : -self.margin].reshape(self.padded + array.shape[1:])

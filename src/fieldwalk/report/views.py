@@ -23,7 +23,7 @@ def draw_views(shape: Shape, picture: Array | None, axes: Any) -> None:
         if picture is None:
             axes.add_collection(PolyCollection([places[face] for face in faces], color="#4c78a8", alpha=0.15, lw=0))
             shade = (0.35 + turned[shape.edges, 2].mean(axis=1)).clip(0, 0.75)
-            dashes = [":" if hidden else "-" for hidden in shape.hidden[shape.edges].any(axis=1)]
+            dashes = [":" if hidden else "-" for hidden in shape.hidden[shape.edges].sum(axis=1)]
             axes.add_collection(
                 LineCollection(places[shape.edges].tolist(), colors=np.outer(shade, [1, 1, 1]), linestyles=dashes)
             )

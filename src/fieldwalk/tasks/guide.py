@@ -9,7 +9,7 @@ _LEAST_WEIGHT = 0.1  # Of an edge across a sharp change
 
 
 def guide_moments(bands: Array, live: Array) -> Array:
-    """For each band, over a sample of pixels: a count, a sum and a sum of squares; and a count and sum of squared steps."""
+    """For each band, from a sample: a count, a sum and a sum of squares; and a count and a sum of squared steps."""
     if bands.shape[:-1] != live.shape:
         raise ValueError(f"guide must have shape {live.shape}, bands apart, not {bands.shape[:-1]}")
     listed, known = bands.reshape(-1, bands.shape[-1]), (live & np.isfinite(bands).all(axis=-1)).ravel()

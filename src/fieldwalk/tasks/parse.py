@@ -140,7 +140,10 @@ def parse(
         check_options(scale, solutions, cues),
         set(KINDS if kinds is None else [kinds] if isinstance(kinds, str) else kinds),
     )
-    sources = {"faces": propose_faces, "words": partial(propose_words, threads=threads)}
+    sources: dict[str, Any] = {
+        "faces": partial(propose_faces, threads=threads),
+        "words": partial(propose_words, threads=threads),
+    }
     for name, given, known in (("kinds", wanted, KINDS), ("detectors", detectors or (), sources)):
         if unknown := [item for item in given if item not in known]:
             raise ValueError(f"{name} may name {', '.join(known)}, but not {unknown[0]!r}")

@@ -137,6 +137,6 @@ def reconstruct(
             return result
         if kind == "drawing":
             raise ValueError(
-                f"no drawing was found: it needs lines on an even ground, with at most {MOST_PATHS} runs between junctions"
+                f"no drawing was found: it needs at most {MOST_PATHS} strokes between junctions, on an even ground"
             )
         return _from_photograph(rgb, count, None if hint is None else hint.astype(float), cues == "learned", run)

@@ -27,7 +27,7 @@ _TEMPERATURE, _SWEEPS = 0.5, 12
 _LEAST_WEIGHT, _DIAGONAL = 0.1, 0.7
 _STEP = 0.5  # Between levels, in noise levels, unless that would make too many
 _MOST_LEVELS = 96
-_TILE, _OVERLAP = 768, 24  # Tiles bound the memory, whatever the size of the image.
+_TILE, _OVERLAP = 192, 8  # Small tiles bound the memory, and each needs only the levels that occur in it.
 _CLOSE = 0.05  # The share of the range within which a pixel counts as right
 
 
@@ -126,23 +126,29 @@ def _fill(planes: Array, known: Array) -> Array:
 
 def _sample(planes: _Planes, close: Array, mode: bool, run: Run) -> tuple[Array, Array]:
     means, sureness = planes.pilot.copy(), np.ones(planes.missing.shape, np.float32)
-    height, width = planes.missing.shape
-    tiles = list(product(range(0, height, _TILE), range(0, width, _TILE)))
-    for number, (y, x) in enumerate(tiles):
+    corners = list(product(*(range(0, size, _TILE) for size in planes.missing.shape)))
+
+    def solve(job: tuple[int, np.random.Generator]) -> None:
+        (y, x), random = corners[job[0]], job[1]
         top, left = min(y, _OVERLAP), min(x, _OVERLAP)
         tile = planes.crop((slice(y - top, y + _TILE + _OVERLAP), slice(x - left, x + _TILE + _OVERLAP)))
         inner, window = np.s_[top : top + _TILE, left : left + _TILE], np.s_[y : y + _TILE, x : x + _TILE]
+        run.report("restoring", job[0] / len(corners))
         for plane in range(len(means)):
-            run.report("restoring", (number * len(means) + plane) / len(tiles) / len(means))
             if run.overdue():
                 sureness[window] = 0
-                continue
-            start = np.rint(tile.pilot[plane : plane + 1]).clip(0, planes.levels - 1)
-            model = tile.model(slice(plane, plane + 1))
-            marginals = local_marginals(model, start, _TEMPERATURE, _SWEEPS, run.random, run.crew.threads)[0][inner]
+                return
+            lowest = max(int(tile.values[plane].min()) - 1, 0)
+            levels = min(int(tile.values[plane].max()) + 3, planes.levels) - lowest
+            model = tile._replace(values=tile.values - lowest, levels=levels).model(slice(plane, plane + 1))
+            start = np.rint(tile.pilot[plane : plane + 1] - lowest).clip(0, levels - 1)
+            threads = max(run.crew.threads // len(corners), 1)
+            marginals = local_marginals(model, start, _TEMPERATURE, _SWEEPS, random, threads)[0][inner]
             mean, sure = np.empty(marginals.shape[:2], np.float32), sureness[window].copy()
             _summarise(np.ascontiguousarray(marginals), float(close[plane]), mode, mean, sure)
-            means[plane][window], sureness[window] = mean, sure
+            means[plane][window], sureness[window] = mean + lowest, sure
+
+    run.crew.map(solve, enumerate(run.random.spawn(len(corners))))
     return means, sureness
 
 

@@ -188,11 +188,8 @@ def smooth(
         raise ValueError("smooth takes exactly one of probabilities, logits and labels")
     if weight != "auto" and (isinstance(weight, str) or not 0 <= weight < np.inf):
         raise ValueError(f'weight must be "auto" or a number, zero or more, not {weight!r}')
-    kind, data = next(
-        item
-        for item in {"probabilities": probabilities, "logits": logits, "labels": labels}.items()
-        if item[1] is not None
-    )
+    forms: dict[str, Any] = {"probabilities": probabilities, "logits": logits, "labels": labels}
+    kind, data = next(item for item in forms.items() if item[1] is not None)
     recipe = Recipe(
         kind, None if isinstance(weight, str) else float(weight), pairwise, spacing, label_axis, channel_axis
     )

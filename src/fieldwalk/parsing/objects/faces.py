@@ -12,6 +12,7 @@ from PIL import Image
 from scipy import linalg
 from skimage import data, feature
 
+from fieldwalk.compute.crew import Crew
 from fieldwalk.compute.memory import Array
 from fieldwalk.parsing.objects.sightings import Sighting, screen, window
 from fieldwalk.parsing.planes import OPPONENT, at_most, resized, sample, scaled_shape
@@ -25,22 +26,24 @@ _VIEWS = ((1, 0, 1.13, 24), (-1, 0, 1.2, 26), (1, 22, 1.2, 32), (-1, 22, 1.2, 32
 _COMPONENTS = 24
 
 
-def propose_faces(image: Array) -> list[tuple[float, ...]]:
+def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float, ...]]:
     """Boxes, as (x0, y0, x1, y1), in which scikit-image's boosted cascade suspects a face in a uint8 RGB picture."""
     grey = at_most(image @ OPPONENT[0] / 255, 1e6)
     if min(grey.shape) < _SIDE:
         return []
     cascade, zoom = feature.Cascade(data.lbp_frontal_face_cascade_filename()), image.shape[1] / grey.shape[1]
-    centre, boxes = np.array(grey.shape[::-1]) @ [0.5, 0.5j], []
-    for mirror, degrees, growth, least in _VIEWS:
-        view = np.asarray(
-            Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
-        )
-        for at in cascade.detect_multi_scale(view, growth, 1, (least, least), (min(grey.shape),) * 2, 1):
+    centre = np.array(grey.shape[::-1]) @ [0.5, 0.5j]
+
+    def search(view: tuple[int, int, float, int]) -> list[tuple[float, ...]]:
+        (mirror, degrees, growth, least), boxes = view, list[tuple[float, ...]]()
+        turned = Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
+        for at in cascade.detect_multi_scale(np.array(turned), growth, 1, (least, least), (min(grey.shape),) * 2, 1):
             place = (at["c"] + 1j * at["r"] + at["width"] * (0.5 + 0.5j) - centre) * np.exp(1j * np.radians(degrees))
             x, y, half = centre.real + mirror * place.real, centre.imag + place.imag, at["width"] / 2
             boxes.append((zoom * (x - half), zoom * (y - half), zoom * (x + half), zoom * (y + half)))
-    return boxes
+        return boxes
+
+    return [box for boxes in Crew(threads).map(search, _VIEWS) for box in boxes]
 
 
 def _patches(plane: Array, poses: Array) -> Array:

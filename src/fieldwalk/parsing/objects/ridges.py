@@ -4,6 +4,7 @@ A filter's response is measured against its usual size in the region beneath. Th
 pixels: a crack stands out from asphalt, and the same line would not stand out from grass.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,9 @@ def _filter(lightness: Array, labels: Array, reduction: int, sigma: float) -> li
     peak, facing, samples = np.zeros_like(plane), np.zeros(plane.shape, np.int8), []
     highest, lowest, ring = (np.full_like(plane, start) for start in (-np.inf, np.inf, 0))
     for turn, angle in enumerate(_ANGLES):
-        line = sum(_shifted(padded, half, distance, angle) for distance in _ALONG) / np.float32(len(_ALONG))
+        line = reduce(np.add, (_shifted(padded, half, distance, angle) for distance in _ALONG)) / np.float32(
+            len(_ALONG)
+        )
         left, middle, right = (_shifted(line, half, side * flank, angle + np.pi / 2) for side in (-1, 0, 1))
         even = middle - (left + right) / 2
         ridge = abs(even) - abs(left - right) * np.float32(_LOPSIDED / 2)
@@ -104,11 +107,12 @@ def _filter(lightness: Array, labels: Array, reduction: int, sigma: float) -> li
     def found(y: Array, x: Array, turns: Array, signs: Array, responses: Array, length: float) -> Ridges:
         own = np.maximum(overall[turns, y // 3, x // 3], near[turns, y // 3, x // 3])
         levels = np.column_stack([level[y, x], np.maximum(np.exp(own) / 0.53, level[y, x])])
-        sizes = (np.full(len(x), reduction * size) for size in (length, sigma))
+        lengths, blurs = (np.full(len(x), reduction * size) for size in (length, sigma))
         return Ridges(
             (np.column_stack([x, y]) + 0.5) * stretch - 0.5,
             _ANGLES[turns],
-            *sizes,
+            lengths,
+            blurs,
             signs,
             responses,
             responses[:, None] / levels,

@@ -35,7 +35,7 @@ def overlaps(sightings: list[Sighting]) -> Array:
 
 def distinct(sightings: list[Sighting]) -> list[Sighting]:
     """The best of each set that says the same of the same place. Left apart, they would share out its probability."""
-    shared, kept = overlaps(sightings), []
+    shared, kept = overlaps(sightings), list[int]()
     for i in np.argsort([-sighting.gain for sighting in sightings], kind="stable"):
         if not any(shared[i, j] > 0.5 and sightings[i].text == sightings[j].text for j in kept):
             kept.append(i)

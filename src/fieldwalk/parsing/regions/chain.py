@@ -1,7 +1,7 @@
 """The posterior over partitions of the atoms, and the Markov chain that samples it.
 
-Regions are connected. The energy is a sum over the borders that are cut, and over the regions. A region's parameters take their best values,
-paid for by the size of the model, so its energy depends only on its family and its statistics.
+Regions are connected. The energy is a sum over the borders that are cut, and over the regions. A region's parameters
+take their best values, paid for by the size of the model, so its energy depends only on its family and its statistics.
 """
 
 from math import exp, log

@@ -67,4 +67,4 @@ def compete(colours: Array, palette: Palette, labels: Array, models: list[Fitted
     side = min_cut(np.concatenate(edges), np.concatenate(capacities), (-lean).clip(0), lean.clip(0)).side
     moved = np.count_nonzero(flat[band] != np.where(side, high, low))
     flat[band] = np.where(side, high, low)
-    return moved
+    return int(moved)

@@ -11,7 +11,7 @@ def _slope(maps: Array) -> Array:
     """The squared length of the gradient, summed over the last axis."""
     padded = np.pad(maps, ((1, 1), (1, 1), (0, 0)), "edge")
     steps = padded[2:, 1:-1] - padded[:-2, 1:-1], padded[1:-1, 2:] - padded[1:-1, :-2]
-    return sum(np.einsum("ijk,ijk->ij", step, step) for step in steps) / 4
+    return np.add(*(np.einsum("ijk,ijk->ij", step, step) for step in steps)) / 4
 
 
 def _activity(lightness: Array) -> Array:

@@ -99,10 +99,8 @@ class Cues:
         self.boundary, self.embedding = (
             learned_cues(rgb, crew, network) if learned else classic_cues(self.colours, self.palette)
         )
-        self.atoms, self.pixels = crew.map(
-            lambda part: part(),
-            [lambda: find_atoms(self.boundary), lambda: describe(self.colours, self.palette, np.arange(rgb.size // 3))],
-        )
+        self.atoms = find_atoms(self.boundary)
+        self.pixels = describe(self.colours, self.palette, np.arange(self.boundary.size))
 
     def evidence(self, atoms: Atoms | None = None) -> Evidence:
         """That of the picture's own atoms, or of others whose borders are exact."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from fieldwalk.compute.memory import Array
 from fieldwalk.inference.run import Run
+from fieldwalk.models.contrast import edge_ends
 from fieldwalk.parsing.adventurers import adventurers
 from fieldwalk.parsing.planes import at_most, resized, resized_labels
 from fieldwalk.parsing.regions.atoms import Atoms
@@ -28,8 +29,8 @@ class Borders:
         count = wanted.max() + 1
         votes = np.bincount((self.best[atoms] * count + wanted).ravel(), minlength=(self.best.max() + 1) * count)
         owner = votes.reshape(-1, count).argmax(axis=1)[self.best]
-        sides = [(np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])]
-        for here, there in [*sides, *(side[::-1] for side in sides)] * 8:  # Atoms follow the borders that moved.
+        sides = [edge_ends(offset) for offset in ((1, 0), (0, 1))]
+        for here, there in [*sides, *((b, a) for a, b in sides)] * 8:  # Atoms follow the borders that moved.
             np.copyto(
                 atoms[here],
                 atoms[there],

@@ -70,8 +70,8 @@ def depth_maps(shape: Shape, spread: Array, size: tuple[int, ...], width: float)
     maps = np.zeros((*size[:2], 2), np.float32)
     maps[..., 0] = values[:, 0].max() + np.ptp(shape.vertices, axis=0).max() / 10
 
-    def lay(rows: Array, columns: Array, corners: Array) -> None:
-        centre = xy[corners].mean(axis=0)
+    def lay(pixels: tuple[Array, Array], corners: Array) -> None:
+        (rows, columns), centre = pixels, xy[corners].mean(axis=0)
         slopes = np.linalg.lstsq(xy[corners] - centre, values[corners] - values[corners].mean(axis=0), rcond=1e-6)[0]
         own = (np.column_stack([columns, rows]) - centre) @ slopes + values[corners].mean(axis=0)
         own = own.clip(values[corners].min(axis=0), values[corners].max(axis=0))
@@ -79,8 +79,8 @@ def depth_maps(shape: Shape, spread: Array, size: tuple[int, ...], width: float)
         maps[rows[nearer], columns[nearer]] = own[nearer]
 
     for triangle in shape.triangles():
-        lay(*draw.polygon(xy[triangle, 1], xy[triangle, 0], size[:2]), triangle)
+        lay(draw.polygon(xy[triangle, 1], xy[triangle, 0], size[:2]), triangle)
     cover = rasterise(xy[shape.edges[:, 0]], xy[shape.edges[:, 1]], np.full(len(shape.edges), width / 2), size)
     for edge, pixels in zip(shape.edges, np.split(cover.indices, cover.indptr[1:])):
-        lay(*np.divmod(pixels, size[1]), edge)
+        lay(np.divmod(pixels, size[1]), edge)
     return maps[..., 0], maps[..., 1]

@@ -1,5 +1,6 @@
 """Sampling the depths of a sketch, with jumps between mirror images and for hidden corners."""
 
+from itertools import pairwise
 from math import acos, exp, log, pi, sqrt, tanh
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def _measure(target: Shapes, depths: Array, number: int) -> float:
     x, y, z = xy[b, 0] - xy[a, 0], xy[b, 1] - xy[a, 1], depths[b] - depths[a]
     u, v, w = xy[c, 0] - xy[b, 0], xy[c, 1] - xy[b, 1], depths[c] - depths[b]
     first, second = sqrt(x * x + y * y + z * z + 1e-12), sqrt(u * u + v * v + w * w + 1e-12)
-    if kind == ANGLE or kind == BEND:
+    if kind in (ANGLE, BEND):
         turn = acos((x * u + y * v + z * w) / (first * second))
         return turn if kind == ANGLE else 2 * turn / (first + second)
     return log(first) if kind == LENGTH else z / first
@@ -72,7 +73,7 @@ def energy(target: Shapes, depths: Array, exists: Array, values: Array) -> float
 def _advance(
     target: Shapes, chains: Population, axes: Array, heat: float, mirror: float, luck: Array, work: Array
 ) -> None:
-    """`luck` has three uniform variables and a normal one for each chain and move. `axes` are the directions of steps."""
+    """`luck` has three uniform variables and a normal one for each chain and move. Steps go along `axes`."""
     count, hidden = chains.depths.shape[1], len(target.covers)
     trial, values = work[:count], work[count:]
     for chain in range(len(luck)):
@@ -132,7 +133,7 @@ class Lifter:
     def sample(self, run: Run, draws: int = 20) -> Population:
         """Cool a population, copying its better members over its worse, and then draw from it."""
         chains, heats, kept = self.start(_PARTICLES), np.geomspace(12, 1, 30), []
-        for hotter, heat in zip(heats, heats[1:]):
+        for hotter, heat in pairwise(heats):
             weights = softmax(chains.energies * (1 / hotter - 1 / heat)).cumsum()
             chains = chains.take(weights[:-1].searchsorted((np.arange(_PARTICLES) + self.random.random()) / _PARTICLES))
             self.advance(chains, heat, 0 if run.overdue() else _MOVES)

@@ -1,5 +1,7 @@
 """Straight edges, and the junctions where they end. Edges that merely cross run on through each other."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -38,7 +40,7 @@ def find_lines(paths: list[Array], ink: Ink) -> Array:
     """The two ends of each straight edge that the paths follow, found longest first."""
     points, inked = np.concatenate(paths), ink.mask.astype(np.float32)
     inked[[0, -1]] = inked[:, [0, -1]] = 0
-    seeds = [path[a : b + 1] for path in paths for bends in [corners(path, 1.8)] for a, b in zip(bends, bends[1:])]
+    seeds = [path[a : b + 1] for path in paths for bends in [corners(path, 1.8)] for a, b in pairwise(bends)]
     lines: list[Array] = []
     for seed in sorted(seeds, key=len, reverse=True):
         fresh = np.all([np.ones(len(seed)), *(distances(seed, line) > ink.width / 2 + 1 for line in lines)], axis=0)
@@ -87,7 +89,7 @@ def split_at_stops(places: Array, edges: Array, width: float) -> Array:
     """Edges, divided wherever a junction of fewer than three lies on them. In a wire frame nothing is hidden there."""
     pairs = edges.tolist()
     for junction in np.flatnonzero(np.bincount(edges.ravel()) < 3).tolist():
-        gaps = [np.inf if junction in pair else distances(places[junction], places[pair]) for pair in pairs]
+        gaps = [np.inf if junction in pair else float(distances(places[junction], places[pair])) for pair in pairs]
         if min(gaps) < width + 3:
             pairs += [[end, junction] for end in pairs.pop(int(np.argmin(gaps)))]
     return np.unique(np.sort(pairs), axis=0)

@@ -28,7 +28,7 @@ class Shapes(NamedTuple):
     pairs: Array
     """Two measures that tend to be equal, and their owner."""
     likeness: Array
-    """For each pair: its weight, the difference that still counts as equal, and how soon the cost levels off beyond it."""
+    """For each pair: its weight, the difference that still counts as equal, and how soon the cost levels off."""
     guesses: Array
     """For each hidden corner, its depth as a linear function of the others'."""
     covers: Array
@@ -39,7 +39,7 @@ class Shapes(NamedTuple):
 
 def _linear(count: int, junctions: list[int], values: Array) -> Array:
     rows = np.zeros((len(values), count))
-    np.add.at(rows, (slice(None), junctions), values)
+    np.add.at(rows.T, np.array(junctions), values.T)
     return rows
 
 

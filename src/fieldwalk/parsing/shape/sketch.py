@@ -1,7 +1,7 @@
 """The sketch graph of a drawing: junctions, edges, faces and curves, and what may be hidden behind them."""
 
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +72,7 @@ def _sides(faces: list[list[int]]) -> Counter[frozenset[int]]:
 
 
 def _faces(places: Array, edges: Array, opaque: bool) -> list[list[int]]:
-    """Opaque faces are the cycles with nothing inside. A wire frame's are those whose removal leaves it in one piece."""
+    """Opaque faces are the cycles with nothing inside. A wire frame's are those whose removal leaves one piece."""
     faces, middles = [], places[edges].mean(axis=1)
     for cycle in _cycles(_neighbours(edges)):
         touches = np.isin(edges, cycle)
@@ -89,7 +89,7 @@ def _faces(places: Array, edges: Array, opaque: bool) -> list[list[int]]:
 def _hidden_corners(
     places: Array, neighbours: list[set[int]], faces: list[list[int]]
 ) -> list[tuple[complex, list[list[int]]]]:
-    """Places behind a face where two or more parallelograms would close, and the rest of each face that would meet there."""
+    """Places behind a face where several parallelograms would close, and the rest of each face that meets there."""
     open_ends = [junction for junction, near in enumerate(neighbours) if len(near) == 2]
     bends = [[a, middle, b] for a, b in combinations(open_ends, 2) for middle in neighbours[a] & neighbours[b]]
     bends = [bend for bend in bends if not any(set(bend) <= set(face) for face in faces)]
@@ -172,9 +172,7 @@ def _stems(paths: list[Array], width: float) -> Sketch:
             nodes = np.interp(np.linspace(0, along[-1], int(np.clip(along[-1] / 10, 2, 28))), along, smooth)
             nodes[[0, -1]] = path[[0, -1]]
             curves.append([numbers.setdefault(node, len(numbers)) for node in nodes.tolist()])
-    edges = np.array([pair for curve in curves for pair in zip(curve, curve[1:]) if pair[0] != pair[1]], int).reshape(
-        -1, 2
-    )
+    edges = np.array([pair for curve in curves for pair in pairwise(curve) if pair[0] != pair[1]], int).reshape(-1, 2)
     return Sketch(np.array(list(numbers), complex), edges, [], curves, 0, [])
 
 
