@@ -11,7 +11,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-EXTRAS = {"test": "test", "benchmark": "bench", "lint": "dev"}
+EXTRAS = {"test": "test", "benchmark": "bench", "lint": "dev", "manual": "dev"}
 
 
 def prepare(extra):
@@ -36,6 +36,7 @@ def main(task="--help", *rest):
     commands = {
         "test": [["pytest", "--numprocesses=auto", "--maxprocesses=4", *rest]],
         "benchmark": [["python", "benchmarks/main.py", *rest]],
+        "manual": [["mkdocs", "build", "--strict", "--quiet"]],
         "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
     }
     for program, *arguments in commands.get(task, [["fieldwalk", task, *rest]]):

@@ -1,14 +1,18 @@
-"""Redraw the pictures of tasks.md from its own examples."""
+"""Redraw the pictures of the tutorial and the gallery from their own examples."""
 
 import re
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-HERE, names = Path(__file__).parent, {}
+HERE = Path(__file__).resolve().parent
 plt.switch_backend("agg")
-for code, picture in re.findall(
-    r"```python\n(.*?)```\s+!\[.*?]\((.*?)\)", (HERE / "tasks.md").read_text("utf-8"), re.DOTALL
-):
-    exec(code, names)
-    plt.savefig(HERE / picture, dpi=85, pil_kwargs={"quality": 88})
+with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+    for page in ("tutorial.md", "tasks.md", "photographs.md"):
+        names, text = {}, (HERE / page).read_text("utf-8")
+        for code, picture in re.findall(r"```python\n(.*?)```(?:\s+!\[.*?]\((.*?)\))?", text, re.DOTALL):
+            exec(code, names)
+            if picture:
+                plt.savefig(HERE / picture, dpi=85, pil_kwargs={"quality": 88})

@@ -4,6 +4,7 @@ import numpy as np
 import pictures
 import pytest
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage import data as samples
 
@@ -181,3 +182,8 @@ def test_anything_else_is_a_photograph(image):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fw.reconstruct(np.zeros((30, 30)), **options)
+
+
+def test_a_dim_blurred_room_is_not_a_drawing():
+    image = 0.4 * ndimage.gaussian_filter(np.dstack([room()[2] * 0.4 + room()[1] / 9] * 3), (2, 2, 0))
+    assert fw.reconstruct(image).kind == "photograph"

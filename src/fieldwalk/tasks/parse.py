@@ -159,7 +159,8 @@ def parse(
         scene = Scene(rgb, first.best[first.evidence.atoms.map], wanted, distinct(sightings), run)
         drawn = scene.sample(run)
         probabilities = drawn.mean(axis=0)
-        states = np.vstack([scene.likeliest(drawn), drawn[: None if count > 1 else 0]])
+        states = scene.in_view(np.vstack([scene.likeliest(drawn), drawn]))
+        states, drawn = states[: None if count > 1 else 1], states[1:]
 
         def explain(exists: Array) -> tuple[Layer, Survey]:
             """The objects, and the posterior of the regions given them."""

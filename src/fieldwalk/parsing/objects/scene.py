@@ -71,10 +71,11 @@ class Scene:
         sizes = np.diff(boxes, axis=1).prod(axis=2)[:, 0]
         in_front = np.argwhere(np.triu(overlaps(sightings) > 0.5, 1)) + self.first_sighting
         centres = np.vstack([self.fragments.ridges.centres, self.points.ridges.centres])
-        self._hides = sparse.csr_array(
-            ((boxes[:, None, 0] - 2 <= centres) & (centres <= boxes[:, None, 1] + 2)).all(axis=2)
-        )
-        marked = np.append(self.fragments.ridges.lengths * self.fragments.widths, self.points.widths**2)
+        widths = np.append(self.fragments.widths, self.points.widths)
+        inside = ((boxes[:, None, 0] - 2 <= centres) & (centres <= boxes[:, None, 1] + 2)).all(axis=2)
+        # What is far finer than a letter's strokes or a face's features is not explained by them.
+        self._hides = sparse.csr_array(inside & (50 * widths > np.diff(boxes, axis=1).min(axis=2)))
+        marked = widths * np.append(self.fragments.ridges.lengths, self.points.widths)
         self.areas = np.append(marked, sizes) / lightness.size
         """The share of the picture that each candidate covers."""
 
@@ -89,11 +90,12 @@ class Scene:
         graph = adjacency(self._ties.pairs, len(self._gains))
         return Objects(self._gains[:, reading].copy(), graph, self._ties.rewards, self._ties.sockets.astype(np.int64))
 
-    def _in_view(self, exists: Array) -> Array:
-        return exists & ~np.pad(exists[self.first_sighting :] @ self._hides, (0, len(self.sightings)))
+    def in_view(self, states: Array) -> Array:
+        """Rows of which candidates exist, without those that are hidden."""
+        return states & ~np.pad(states[:, self.first_sighting :] @ self._hides, ((0, 0), (0, len(self.sightings))))
 
     def sample(self, run: Run) -> Array:
-        """Samples of which candidates exist and are in view, shaped (samples, candidates)."""
+        """Samples of which candidates exist, shaped (samples, candidates)."""
 
         def draws(job: tuple[int, np.random.Generator]) -> list[Array]:
             target, found = self.posterior(job[0]), []
@@ -102,7 +104,7 @@ class Scene:
             for _ in range(_WARM_UP + _DRAWS):
                 if not run.overdue():
                     chain.sweep(draw_key(job[1]))
-                found.append(self._in_view(chain.exists))
+                found.append(chain.exists)
             return found[_WARM_UP:]
 
         return np.concatenate(run.crew.map(draws, zip(_READINGS, run.random.spawn(len(_READINGS)))))

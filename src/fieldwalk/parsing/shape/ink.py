@@ -36,9 +36,8 @@ def _cleaned(mask: Array) -> Array:
 def find_ink(rgb: Array) -> Ink:
     """Whatever differs from the paper by half as much as a line does."""
     smooth = blurred(rgb, 0.8)
-    away = np.linalg.norm(
-        smooth - np.median(np.vstack([*smooth[[0, -1]], smooth[:, 0], smooth[:, -1]]), axis=0), axis=-1
-    )
+    frame = np.vstack([*smooth[[0, -1]], smooth[:, 0], smooth[:, -1]])
+    away, margin = (np.linalg.norm(part - np.median(frame, axis=0), axis=-1) for part in (smooth, frame))
     noise, top = 1.5 * np.quantile(away, 0.3), np.quantile(away, 0.998)
     threshold = max(min(filters.threshold_otsu(away), 0.5 * top), 0.35 * top, 4 * noise, 0.02)
     mask = _cleaned(away > threshold)
@@ -50,7 +49,8 @@ def find_ink(rgb: Array) -> Ink:
     if solid:
         mask = _cleaned(slope > np.maximum(faintest, 0.3 * ndimage.maximum_filter(slope, 3)))
     stray = (slope > faintest) & ~ndimage.maximum_filter(mask, 9)
-    plain = mask.any() and mask.mean() < 0.25 and stray.sum() < 0.15 * mask.sum() and noise < 0.15 * top
+    blank = noise < 0.15 * top and np.quantile(margin, 0.9) < (0.1 if solid else 0.3) * top + noise * (not solid)
+    plain = blank and mask.any() and mask.mean() < 0.25 and stray.sum() < 0.15 * mask.sum()
     return Ink(
         mask,
         (2 * (away / threshold - 1)).clip(-1, 1).astype(np.float32),

@@ -1,0 +1,35 @@
+site_name: fieldwalk
+site_dir: build/manual
+use_directory_urls: false
+exclude_docs: "*.py"
+hooks: [docs/hooks.py]
+theme:
+  name: material
+  font: false
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+validation:
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            heading_level: 3
+            inherited_members: true
+            separate_signature: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+nav:
+  - Home: index.md
+  - tutorial.md
+  - Gallery: [tasks.md, photographs.md]
+  - Fields: [models.md, choosing.md, minimising.md, sampling.md, switching.md]
+  - Files and scale: [command.md, large.md, limits.md]
+  - reference.md
+  - Evidence: [benchmarks.md, paper.md, theory.md]
+  - architecture.md
