@@ -4,9 +4,11 @@ use_directory_urls: false
 exclude_docs: "*.py"
 hooks: [docs/hooks.py]
 theme:
-  name: material
-  font: false
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+  name: readthedocs
+  highlightjs: false
+markdown_extensions:
+  - pymdownx.highlight: { noclasses: true }
+  - pymdownx.superfences
 validation:
   anchors: warn
 plugins:

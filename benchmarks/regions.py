@@ -118,7 +118,7 @@ def races(pictures):
             for name, trace in traces.items():
                 if not number:
                     axes.semilogx(trace[0], trace[1] - energy[-1], label=name)
-        axes.set(xlabel="seconds", ylabel="energy above the data-driven chain's last", title=f"From {begin}")
+        axes.set(xlabel="seconds", ylabel="energy above the blue line's last", title=f"From {begin}")
         axes.legend()
         for name, ratios in leads.items():
             lead, gap = np.median(ratios, axis=0)

@@ -1,6 +1,7 @@
 """A Dask cluster for the length of one command."""
 
 import logging
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,6 +31,8 @@ def connected(scheduler: str | None, workers: int | None, jobs: int) -> Iterator
 
     with ExitStack() as stack:
         if scheduler is None:
+            # After Ctrl-C, Python's helper process frees the workers' locks, and need not say so.
+            os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
             local = {"host": "127.0.0.1", "security": True, "dashboard_address": None, "silence_logs": logging.CRITICAL}
             count = workers or max(min(thread_count(None), jobs), 1)
             # Workers share the machine's memory, since one picture may need more than its share.

@@ -100,6 +100,9 @@ def main() -> None:
         while wait([running], 0.1).not_done:
             pass
     except KeyboardInterrupt:
+        if local := sys.modules.get("multiprocessing"):
+            for worker in local.active_children():
+                worker.kill()
         remove_unfinished()
         print("\x1b[?25h\n" * os.isatty(2) + "interrupted", file=sys.__stderr__, flush=True)  # Show the cursor again.
         os._exit(130)
