@@ -21,7 +21,7 @@ plugins:
             docstring_style: numpy
             docstring_options: { warnings: false }
             heading_level: 3
-            inherited_members: true
+            merge_init_into_class: true
             separate_signature: true
             show_root_heading: true
             show_root_full_path: false

@@ -19,13 +19,13 @@ SIZES = {"128 × 96": (128, 96), "640 × 480": (640, 480), "2024 × 1518": (2024
 
 
 def model(given):
-    return fw.Grid(given["costs"], fw.Potts(1.5), weights=fw.contrast(given["image"]))
+    return fw.Grid(given["costs"], fw.Potts(1.5), weights=fw.contrast(given["guide"]))
 
 
 def cut(given):
     numbers = np.arange(given["marks"].size).reshape(given["marks"].shape)
     edges = np.vstack([np.column_stack([part[1:].ravel(), part[:-1].ravel()]) for part in (numbers, numbers.T)])
-    return fw.min_cut(edges, 1.0, given["costs"][..., 0].ravel(), given["costs"][..., 1].ravel())
+    return fw.min_cut(edges, 1.0, *abs(given["costs"][..., :2]).reshape(-1, 2).T)
 
 
 # Each has a call, and the command that does the same.
@@ -40,11 +40,11 @@ JOBS = {
     "`save` and `load`": (lambda given: (model(given).save("copy.npz"), fw.load("copy.npz")), None),
     "`stereo`": (lambda given: fw.stereo(given["left"], given["right"]), "stereo left.png right.png -o o.tif"),
     "`smooth`, 8 classes": (
-        lambda given: fw.smooth(logits=-given["costs"], guide=given["image"]),
-        "smooth logits.npy --label-axis 2 --guide image.png -o o.png",
+        lambda given: fw.smooth(logits=-given["costs"], guide=given["guide"]),
+        "smooth logits.npy --label-axis 2 --guide guide.png -o o.png",
     ),
     "The same with `confidence`": (
-        lambda given: fw.smooth(logits=-given["costs"], guide=given["image"]).confidence,
+        lambda given: fw.smooth(logits=-given["costs"], guide=given["guide"]).confidence,
         None,
     ),
     "`cutout`": (lambda given: fw.cutout(given["image"], given["marks"]), "cutout image.png marks.png -o o.png"),
@@ -79,14 +79,18 @@ def prepare(folder, size):
         for name, values in sources.items()
     }
     given["image"] = (given["image"] + rng.normal(0, 6, given["image"].shape)).clip(0, 255).astype(np.uint8)
-    grey, given["marks"] = ndimage.gaussian_filter(given["image"].mean(axis=-1), 3), np.zeros(size[::-1], np.uint8)
-    truth = np.digitize(grey, np.quantile(grey, np.arange(1, 8) / 8))
+    # The classes come in blobs of one size, so a larger input is more of the same.
+    truth = ndimage.gaussian_filter(rng.normal(size=(*size[::-1], 8)), (10, 10, 0)).argmax(axis=-1)
+    given["guide"] = (
+        (rng.uniform(40, 215, (8, 3))[truth] + rng.normal(0, 8, (*truth.shape, 3))).clip(0, 255).astype(np.uint8)
+    )
+    given["marks"] = np.zeros(truth.shape, np.uint8)
     given["costs"] = (rng.normal(size=(*truth.shape, 8)) - 2.5 * np.eye(8)[truth]).astype(np.float32)
     (
         given["marks"][size[1] // 10, size[0] // 4 : -size[0] // 4],
         given["marks"][size[1] // 2 : -size[1] // 8, size[0] // 2],
     ) = 1, 2
-    for name in (*sources, "marks"):
+    for name in (*sources, "marks", "guide"):
         Image.fromarray(given[name]).save(folder / f"{name}.png")
     np.save(folder / "logits.npy", -given["costs"])
     model(given).save(folder / "model.npz")

@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from scipy import ndimage
 from skimage import data as samples
 
 import fieldwalk as fw
-from fieldwalk.models.edges import adjacency
+from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.objects.chain import Chain, Objects
 from fieldwalk.parsing.objects.sightings import Sighting, screen
 from fieldwalk.parsing.objects.strokes import rasterise
@@ -44,7 +45,7 @@ def distance_from_enumeration(gains, ties, kernel_sockets=None):
             exact[state] = np.exp(exists @ gains + rewards[tied].sum())
     target = Objects(
         np.array(gains, float),
-        adjacency(pairs, len(gains)),
+        incidence(pairs, len(gains)),
         rewards,
         sockets if kernel_sockets is None else kernel_sockets,
     )
@@ -198,7 +199,6 @@ def sign(text):
 
 
 def test_words_are_read_and_planted_ones_are_rejected():
-    pytest.importorskip("rapidocr")
     image, box = sign("Fresh coffee today")
     false = [(at, "STOP") for at in planted(40, image.shape, (110, 40)) if at[1] > 110] + [(box, "MUXH BOKWN")]
     result = fw.parse(image, detectors={"words": lambda rgb: [*fw.propose_words(rgb), *false]})
@@ -209,6 +209,13 @@ def test_words_are_read_and_planted_ones_are_rejected():
     assert np.corrcoef(*(part[30:100, 40:560, 0].ravel() for part in (image, result.synthesize())))[0, 1] > 0.6
     tree = json.loads(json.dumps(pickle.loads(pickle.dumps(result)).tree()))
     assert [len(tree[kind]) for kind in ("regions", "curves", "words")] == [len(result.regions), len(result.curves), 3]
+
+
+def test_the_engine_leaves_no_telemetry_behind(tmp_path):
+    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    code = "import numpy, fieldwalk; print(fieldwalk.propose_words(numpy.zeros((64, 64, 3), 'u1')))"
+    assert subprocess.run([sys.executable, "-c", code], env=home, capture_output=True, text=True).stdout == "[]\n"
+    assert not list(tmp_path.rglob("Microsoft"))
 
 
 def test_without_the_text_extra_it_says_so_once():

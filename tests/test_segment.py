@@ -9,7 +9,7 @@ from scipy import ndimage, signal
 from skimage import data as samples
 
 import fieldwalk as fw
-from fieldwalk.models.edges import adjacency
+from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.adventurers import adventurers
 from fieldwalk.parsing.regions import families
 from fieldwalk.parsing.regions.atoms import components, merge_levels
@@ -50,7 +50,7 @@ def tiny_posterior():
             key = (tuple(np.diff(labels[PAIRS])[:, 0] != 0), kinds[labels[0]])
             exact[key] = exact.get(key, 0) + np.exp(20 - cut - sum(energy[kind] for energy, kind in zip(own, kinds)))
     total = sum(exact.values())
-    return Partitions(prices, sums, adjacency(PAIRS, 5), costs, rng.uniform(0.2, 2, 6)), {
+    return Partitions(prices, sums, incidence(PAIRS, 5), costs, rng.uniform(0.2, 2, 6)), {
         k: p / total for k, p in exact.items()
     }
 

@@ -15,6 +15,7 @@ from commands import listing
 from PIL import Image
 from scipy import ndimage
 from skimage import data as samples
+from test_parse import sign
 from test_stereo import pair
 from typer.testing import CliRunner
 
@@ -100,6 +101,7 @@ def test_a_job_that_cannot_fit_says_what_it_needs():
 
 def several_jobs(_=None):
     image = samples.coffee()[::4, ::4]
+    assert fw.propose_words(sign("Fresh")[0], 2)[0][1] == "Fresh"
     return fw.minimize(fw.Grid(np.tile(COSTS, (8, 8, 1)), fw.Potts(9)), threads=2).energy, fw.segment(
         image, threads=2
     ).labels.tolist()

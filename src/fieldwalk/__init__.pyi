@@ -18,12 +18,12 @@ from .models.pairwise import Linear as Linear
 from .models.pairwise import Potts as Potts
 from .models.pairwise import Quadratic as Quadratic
 from .parsing.objects.curves import CurveGroup as CurveGroup
-from .parsing.objects.faces import propose_faces as propose_faces
+from .parsing.objects.detectors import propose_faces as propose_faces
+from .parsing.objects.detectors import propose_words as propose_words
 from .parsing.objects.layer import Curve as Curve
 from .parsing.objects.layer import Face as Face
 from .parsing.objects.layer import Point as Point
 from .parsing.objects.layer import Word as Word
-from .parsing.objects.words import propose_words as propose_words
 from .parsing.regions.agreement import Agreement as Agreement
 from .parsing.regions.agreement import agreement as agreement
 from .parsing.shape.mesh import Shape as Shape
@@ -38,6 +38,7 @@ from .tasks.cutout import cutout as cutout
 from .tasks.parse import Parse as Parse
 from .tasks.parse import Reading as Reading
 from .tasks.parse import parse as parse
+from .tasks.recipe import Smoothed as Smoothed
 from .tasks.reconstruct import Reconstruction as Reconstruction
 from .tasks.reconstruct import reconstruct as reconstruct
 from .tasks.restore import Restored as Restored
@@ -46,7 +47,6 @@ from .tasks.segment import Alternative as Alternative
 from .tasks.segment import Region as Region
 from .tasks.segment import Segmentation as Segmentation
 from .tasks.segment import segment as segment
-from .tasks.smooth import Smoothed as Smoothed
 from .tasks.smooth import smooth as smooth
 from .tasks.stereo import Stereo as Stereo
 from .tasks.stereo import stereo as stereo

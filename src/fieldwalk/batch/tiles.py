@@ -14,8 +14,8 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.inference.display import Displayed
 from fieldwalk.inference.run import Run
 from fieldwalk.tasks.guide import guide_moments, guide_scales
+from fieldwalk.tasks.recipe import Given, Recipe, working_bytes
 from fieldwalk.tasks.scores import class_codes
-from fieldwalk.tasks.smooth import Given, Recipe, working_bytes
 from fieldwalk.tasks.weighting import tally
 
 _TILE_BYTES = 2e8  # Roughly what one tile takes to solve

@@ -36,7 +36,7 @@ def smooth(
     from fieldwalk.io.windows import Windows
     from fieldwalk.models.checks import installed_memory
     from fieldwalk.report.colours import label_colours
-    from fieldwalk.tasks.smooth import working_bytes
+    from fieldwalk.tasks.recipe import working_bytes
 
     job.check_paths(
         [scores, guide, mask], (output, (*results.LABELS, ".zarr")), (confidence, (*results.QUANTITIES, ".zarr"))
@@ -77,7 +77,7 @@ def _by_the_tile(
     from fieldwalk.io.classes import guess_kind, guide_bands, masked_classes
     from fieldwalk.io.images import check_format, marked
     from fieldwalk.io.windows import TILED, Converted, Windows, write_tiles
-    from fieldwalk.tasks.smooth import Recipe
+    from fieldwalk.tasks.recipe import Recipe
 
     files = [file, *(path and Windows(path) for path in inputs)]
     if unfit := [each.path for each in files if each and not each.shape]:

@@ -87,7 +87,7 @@ def borders(sites: Array, weights: Weights = None) -> tuple[Array, Array]:
     return np.column_stack(np.divmod(distinct, count)), np.bincount(which, np.concatenate(amounts), len(distinct))
 
 
-class Adjacency(NamedTuple):
+class Incidence(NamedTuple):
     """An edge list by node: `others[starts[i] : starts[i + 1]]` are node i's neighbours, across the same `edges`."""
 
     pairs: Array
@@ -96,9 +96,9 @@ class Adjacency(NamedTuple):
     edges: Array
 
 
-def adjacency(pairs: Array, count: int) -> Adjacency:
+def incidence(pairs: Array, count: int) -> Incidence:
     pairs = np.ascontiguousarray(pairs, np.int64)
     order = np.argsort(pairs.ravel(), kind="stable")
-    return Adjacency(
+    return Incidence(
         pairs, pairs.ravel()[order].searchsorted(np.arange(count + 1)), pairs.ravel()[order ^ 1], order // 2
     )

@@ -54,3 +54,16 @@ def totals(groups: Array, values: Array, count: int, rows: Array | None = None) 
     """Each group's sum of `values`, or of `values[rows]`."""
     rows = np.arange(len(groups)) if rows is None else rows
     return sparse.csr_array((np.ones(len(groups)), (groups, rows)), (count, len(values))) @ values
+
+
+def filled(planes: Array, known: Array) -> Array:
+    """Planes, shaped (planes, rows, columns), with their unknown pixels filled in smoothly from coarse to fine."""
+    if known.all():
+        return planes
+    rows, columns = known.shape
+    weighted = np.pad(np.vstack([planes * known, known[None]]), ((0, 0), (0, rows % 2), (0, columns % 2)))
+    sums = weighted[:, ::2, ::2] + weighted[:, ::2, 1::2] + weighted[:, 1::2, ::2] + weighted[:, 1::2, 1::2]
+    guess = filled(sums[:-1] / np.maximum(sums[-1], 1), sums[-1] > 0).repeat(2, 1).repeat(2, 2)[:, :rows, :columns]
+    for _ in range(6):
+        guess = ndimage.uniform_filter(np.where(known, planes, guess), (0, 3, 3))
+    return np.where(known, planes, guess)

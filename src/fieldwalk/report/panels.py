@@ -14,10 +14,10 @@ from fieldwalk.report.colours import label_colours
 from fieldwalk.report.views import draw_views
 from fieldwalk.tasks.cutout import Cutout
 from fieldwalk.tasks.parse import Reading
+from fieldwalk.tasks.recipe import Smoothed
 from fieldwalk.tasks.reconstruct import Reconstruction
 from fieldwalk.tasks.restore import Restored
 from fieldwalk.tasks.segment import Alternative, Segmentation
-from fieldwalk.tasks.smooth import Smoothed
 from fieldwalk.tasks.stereo import Stereo
 
 

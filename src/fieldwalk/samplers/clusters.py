@@ -14,7 +14,7 @@ from fieldwalk.compute.crew import Crew, stopped
 from fieldwalk.compute.jit import generic, inline, kernel
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import scalar_uniform, scramble
-from fieldwalk.models.edges import adjacency
+from fieldwalk.models.edges import incidence
 from fieldwalk.models.factors import better, relabel
 from fieldwalk.models.field import Field, arc_term, arcs, energy_of, neighbour, unary_cost
 from fieldwalk.models.model import Model
@@ -237,7 +237,7 @@ class Clusters(Serial):
         self._update: _Potts | _Cuts = _Potts(bool(model.field.unary.any()))
         self.effort = 500 + 3 * count + 3 * sites * model.n_labels
         if cuts:
-            graph = adjacency(ends[:count], sites)
+            graph = incidence(ends[:count], sites)
             self._update = _Cuts(graph.starts, graph.edges, method.endswith("metropolis"))
             self.effort *= model.degree
 

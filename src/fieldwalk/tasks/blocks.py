@@ -7,7 +7,7 @@ import numpy as np
 from fieldwalk.compute.memory import Array
 
 
-class Blocks:
+class Coarsening:
     """Blocks, as near cubes as the pixels' `lengths` allow, that cut `shape` into at most `most`."""
 
     def __init__(self, shape: tuple[int, ...], lengths: list[float], most: int) -> None:

@@ -8,7 +8,7 @@ from fieldwalk.compute.memory import Array
 _BINS = {1: (48,), 2: (24, 20), 3: (20, 14, 12)}  # By the number of principal components
 
 
-class Palette:
+class ColourBins:
     """An image's colours, sorted into bins along their leading principal components."""
 
     def __init__(self, bands: Array) -> None:

@@ -14,8 +14,8 @@ from fieldwalk.models.checks import check_size, real_array
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.neighbours import axis_offsets, edge_lengths
 from fieldwalk.models.pairwise import Potts
-from fieldwalk.tasks.blocks import Blocks
-from fieldwalk.tasks.colours import Palette
+from fieldwalk.tasks.blocks import Coarsening
+from fieldwalk.tasks.colours import ColourBins
 from fieldwalk.tasks.confidence import label_confidence
 from fieldwalk.tasks.images import as_bands, check_finite
 from fieldwalk.tasks.labelling import edge_aware, label_roughly
@@ -131,9 +131,9 @@ def cutout(
             )
             inside[_inside(box, shape)] = True
             known[~inside & (known < 0)] = 0
-        palette, count, marked = Palette(bands), len(codes), known >= 0
-        blocks = Blocks(shape, lengths, _BLOCKS)
-        rough, colours = rough_labels(blocks, bands, palette, known, count, inside, run)
+        bins, count, marked = ColourBins(bands), len(codes), known >= 0
+        blocks = Coarsening(shape, lengths, _BLOCKS)
+        rough, colours = rough_labels(blocks, bands, bins, known, count, inside, run)
         # The last round is at full size. It is held to the rough answer, except near that answer's borders.
         shares = gaussian_filter((rough[..., None] == np.arange(count)).astype(np.float32), (*[1] * len(shape), 0))
         unary = colours + blocks.spread(np.float32(-_HOLD) * shares)

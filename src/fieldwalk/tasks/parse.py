@@ -12,11 +12,12 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.inference.run import Run
 from fieldwalk.parsing.adventurers import adventurers
 from fieldwalk.parsing.objects.curves import CurveGroup
-from fieldwalk.parsing.objects.faces import propose_faces, sight_faces
+from fieldwalk.parsing.objects.detectors import propose_faces, propose_words
+from fieldwalk.parsing.objects.faces import sight_faces
 from fieldwalk.parsing.objects.layer import Curve, Face, Layer, Point, Word
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.sightings import Sighting, distinct
-from fieldwalk.parsing.objects.words import propose_words, sight_words
+from fieldwalk.parsing.objects.words import sight_words
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.survey import Survey
 from fieldwalk.tasks.photograph import as_photograph

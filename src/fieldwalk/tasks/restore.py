@@ -17,6 +17,7 @@ from fieldwalk.models.checks import check_memory, real_array
 from fieldwalk.models.contrast import edge_ends
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Linear
+from fieldwalk.parsing.planes import filled
 from fieldwalk.tasks.confidence import local_marginals
 from fieldwalk.tasks.images import as_picture, check_finite, full_scale
 from fieldwalk.tasks.noise import noise_level
@@ -109,21 +110,6 @@ def _summarise(marginals: Array, close: float, mode: bool, means: Array, surenes
             sureness[y, x] *= min(mass, 1.0)
 
 
-def _fill(planes: Array, known: Array) -> Array:
-    """`planes` with unknown pixels filled in smoothly, from coarse to fine."""
-    if known.all():
-        return planes
-    pad = ((0, known.shape[0] % 2), (0, known.shape[1] % 2))
-    sums, counts = np.pad(planes * known, ((0, 0), *pad)), np.pad(known, pad).astype(np.float32)
-    sums, counts = (sum(part[..., i::2, j::2] for i in (0, 1) for j in (0, 1)) for part in (sums, counts))  # type: ignore[assignment]
-    filled = (
-        _fill(sums / np.maximum(counts, 1), counts > 0).repeat(2, 1).repeat(2, 2)[:, : known.shape[0], : known.shape[1]]
-    )
-    for _ in range(6):
-        filled = np.where(known, planes, ndimage.uniform_filter(np.where(known, planes, filled), (0, 3, 3)))
-    return filled
-
-
 def _sample(planes: _Planes, close: Array, mode: bool, run: Run) -> tuple[Array, Array]:
     means, sureness = planes.pilot.copy(), np.ones(planes.missing.shape, np.float32)
     corners = list(product(*(range(0, size, _TILE) for size in planes.missing.shape)))
@@ -207,7 +193,7 @@ def restore(
             [noise_level(plane, usable) if noise is None else noise / scale for plane in values], np.float32
         )
         level = float(np.sqrt(np.mean(sigmas**2)))
-        values = _fill(values, ~holes)
+        values = filled(values, ~holes)
         origins = values.min(axis=(1, 2), keepdims=True)
         spans = values.max(axis=(1, 2)) - origins[:, 0, 0] + np.float32(1e-12)
         steps = np.maximum(_STEP * sigmas, spans / (_MOST_LEVELS - 1))

@@ -7,8 +7,8 @@ from fieldwalk.compute.memory import Array
 from fieldwalk.inference.run import Run
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Potts
-from fieldwalk.tasks.blocks import Blocks
-from fieldwalk.tasks.colours import Palette
+from fieldwalk.tasks.blocks import Coarsening
+from fieldwalk.tasks.colours import ColourBins
 from fieldwalk.tasks.geodesic import geodesic_distances
 from fieldwalk.tasks.labelling import edge_aware, label_roughly
 
@@ -54,13 +54,13 @@ def _box_prior(inside: Array) -> Array:
 
 
 def rough_labels(
-    blocks: Blocks, bands: Array, palette: Palette, known: Array, count: int, inside: Array | None, run: Run
+    blocks: Coarsening, bands: Array, bins: ColourBins, known: Array, count: int, inside: Array | None, run: Run
 ) -> tuple[Array, Array]:
     """The blocks' labels and the pixels' colour costs, given the `known` labels and perhaps the `inside` of a box."""
     small, seeds = blocks.mean(bands), blocks.mean((known[..., None] == np.arange(count)).astype(np.float32))
     shape, breadth = small.shape[:-1], _breadth(seeds > 0, blocks.lengths) if inside is None else np.ones(2, np.float32)
     outliers = _OUTLIERS * breadth**2
-    colours = palette.costs(known if inside is None else abs(known), count, _FIRST_BLUR, outliers)
+    colours = bins.costs(known if inside is None else abs(known), count, _FIRST_BLUR, outliers)
     if inside is None:
         power = np.full((*shape, 1), _BROAD + _FRAME, np.float32)
         power[(slice(1, -1),) * len(shape)] = _BROAD
@@ -73,6 +73,6 @@ def rough_labels(
     for _ in range(_ROUNDS):
         model = Grid(blocks.mean(colours) + prior, smoothness, weights=weights, spacing=blocks.lengths)
         labels = model.unpack(label_roughly(model, run, _PASSES).labels)
-        colours = palette.costs(np.where(known >= 0, known, blocks.spread(labels)), count, _LATER_BLUR, outliers)
+        colours = bins.costs(np.where(known >= 0, known, blocks.spread(labels)), count, _LATER_BLUR, outliers)
         colours -= _SIZE * np.log(np.bincount(labels.ravel(), minlength=count) / labels.size + 0.01, dtype=np.float32)
     return labels, colours

@@ -13,7 +13,7 @@ import numpy as np
 from fieldwalk.compute.jit import inline, kernel, routine
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import scalar_uniform, scramble
-from fieldwalk.models.edges import Adjacency
+from fieldwalk.models.edges import Incidence
 from fieldwalk.samplers.jumps import accepts
 
 _GRIPS = (0.0, 0.0, 0.1, 0.4)
@@ -26,7 +26,7 @@ class Objects(NamedTuple):
     """A posterior."""
 
     gains: Array
-    graph: Adjacency
+    graph: Incidence
     rewards: Array
     """For each edge. It is −inf between rivals, which claim the same pixels and cannot both exist."""
     sockets: Array

@@ -1,4 +1,4 @@
-"""Faces: a cascade proposes, and a model of their appearance competes with one of anything else.
+"""Faces: in each proposed box, a model of their appearance competes with one of anything else.
 
 Both models are Student's t over the same description of a patch: its gradients and lightness, each relative to the
 contrast around it. Neither sees colour or brightness. They are fitted on first use to pictures that come with
@@ -8,42 +8,19 @@ scikit-image.
 from functools import cache
 
 import numpy as np
-from PIL import Image
 from scipy import linalg
-from skimage import data, feature
+from skimage import data
 
-from fieldwalk.compute.crew import Crew
 from fieldwalk.compute.memory import Array
 from fieldwalk.parsing.objects.sightings import Sighting, screen, window
-from fieldwalk.parsing.planes import OPPONENT, at_most, resized, sample, scaled_shape
+from fieldwalk.parsing.planes import OPPONENT, resized, sample, scaled_shape
 
 _SIDE, _CELLS, _TURNS = 25, 8, 8
 _FREEDOM, _BORROWED, _RIDGE = 20, 0.25, 0.05  # Degrees of freedom, and the shares of the generic covariance and of I
 _PRICE, _TEMPERATURE = 60.0, 4.0  # What a face pays to exist, and how many nats of its correlated evidence count as one
 _STRIDES = np.array([0.09, 0.09, 0.16, 0.2])  # Of the search over a pose: x and y and side, all in sides, and tilt
 _STARTS = np.array([(x, 0, side, tilt) for x in (-1, 0, 1) for side in (-1.5, 0, 1.5) for tilt in (-2, 0, 2)])
-_VIEWS = ((1, 0, 1.13, 24), (-1, 0, 1.2, 26), (1, 22, 1.2, 32), (-1, 22, 1.2, 32))  # Mirror, turn, growth, least side
 _COMPONENTS = 24
-
-
-def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float, ...]]:
-    """Boxes, as (x0, y0, x1, y1), in which scikit-image's boosted cascade suspects a face in a uint8 RGB picture."""
-    grey = at_most(image @ OPPONENT[0] / 255, 1e6)
-    if min(grey.shape) < _SIDE:
-        return []
-    cascade, zoom = feature.Cascade(data.lbp_frontal_face_cascade_filename()), image.shape[1] / grey.shape[1]
-    centre = np.array(grey.shape[::-1]) @ [0.5, 0.5j]
-
-    def search(view: tuple[int, int, float, int]) -> list[tuple[float, ...]]:
-        (mirror, degrees, growth, least), boxes = view, list[tuple[float, ...]]()
-        turned = Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
-        for at in cascade.detect_multi_scale(np.array(turned), growth, 1, (least, least), (min(grey.shape),) * 2, 1):
-            place = (at["c"] + 1j * at["r"] + at["width"] * (0.5 + 0.5j) - centre) * np.exp(1j * np.radians(degrees))
-            x, y, half = centre.real + mirror * place.real, centre.imag + place.imag, at["width"] / 2
-            boxes.append((zoom * (x - half), zoom * (y - half), zoom * (x + half), zoom * (y + half)))
-        return boxes
-
-    return [box for boxes in Crew(threads).map(search, _VIEWS) for box in boxes]
 
 
 def _patches(plane: Array, poses: Array) -> Array:

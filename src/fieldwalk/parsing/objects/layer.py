@@ -11,7 +11,7 @@ from fieldwalk.parsing.objects.curves import CurveGroup, group, trace
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.sightings import Sighting
 from fieldwalk.parsing.objects.strokes import paint, rasterise
-from fieldwalk.parsing.planes import resized, scaled_shape
+from fieldwalk.parsing.planes import filled, resized
 from fieldwalk.parsing.regions.posterior import USUAL
 
 _PLAIN, _THIN = 0.12, 4.0  # The most clutter round a mark that is painted out, and the greatest radius of such a curve
@@ -153,15 +153,4 @@ class Layer:
             hidden[y0 : y1 + 1, x0 : x1 + 1] = True
         if not hidden.any() or hidden.all():
             return rgb
-        return _filled(np.dstack([rgb * ~hidden[..., None], ~hidden]).astype(np.float32))
-
-
-def _filled(weighted: Array) -> Array:
-    """Colours times their weights, and then the weights, as colours. Gaps take theirs from a picture half the size."""
-    weights = (3 * weighted[..., 3:]).clip(0, 1)
-    colours = weighted[..., :3] / weighted[..., 3:].clip(1e-12)
-    if weights.min() == 1 or weights.size == 1:
-        return colours
-    return weights * colours + (1 - weights) * resized(
-        _filled(resized(weighted, scaled_shape(weights.shape, 0.5))), weights.shape
-    )
+        return np.dstack(list(filled(np.moveaxis(rgb, -1, 0), ~hidden)))

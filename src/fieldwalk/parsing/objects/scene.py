@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.run import Run
-from fieldwalk.models.edges import adjacency
+from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.objects.chain import Chain, Objects
 from fieldwalk.parsing.objects.profiles import Marks, fit_marks
 from fieldwalk.parsing.objects.ridges import find_ridges, ridge_lightness
@@ -27,7 +27,7 @@ _HOPELESS = -3.0  # The `promise` below which a fragment is not worth sampling
 _WARM_UP, _DRAWS = 8, 12  # In sweeps
 
 
-class State(NamedTuple):
+class Arrangement(NamedTuple):
     """Which candidates exist and are in view, and the ties between them."""
 
     exists: Array
@@ -87,7 +87,7 @@ class Scene:
         self._between_fragments, self._ties = ties, Ties(*map(np.concatenate, zip(ties, apart)))
 
     def posterior(self, reading: int) -> Objects:
-        graph = adjacency(self._ties.pairs, len(self._gains))
+        graph = incidence(self._ties.pairs, len(self._gains))
         return Objects(self._gains[:, reading].copy(), graph, self._ties.rewards, self._ties.sockets.astype(np.int64))
 
     def in_view(self, states: Array) -> Array:
@@ -114,7 +114,7 @@ class Scene:
         """The candidates that exist more often than not, in the reading that most chains take."""
         return samples[np.repeat(_READINGS, _DRAWS) == 0].mean(axis=0) > 0.5
 
-    def state(self, exists: Array) -> State:
+    def state(self, exists: Array) -> Arrangement:
         """Those candidates, with their best ties."""
         tied = Chain(self.posterior(0), exists).tied
         # A join may leap over a fragment, which then stands alone on pixels that the curve already covers.
@@ -123,4 +123,4 @@ class Scene:
         near = KDTree(centres[joined].mean(axis=1)).query(centres[alone])[0] < self.fragments.ridges.lengths[alone] / 2
         exists = exists & ~np.isin(np.arange(len(exists)), alone[near])
         tied = Chain(self.posterior(0), exists).tied
-        return State(exists, Ties(*(values[tied] for values in self._ties)))
+        return Arrangement(exists, Ties(*(values[tied] for values in self._ties)))

@@ -12,7 +12,7 @@ import numpy as np
 from fieldwalk.compute.jit import inline, kernel, routine
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import scalar_uniform, scramble
-from fieldwalk.models.edges import Adjacency
+from fieldwalk.models.edges import Incidence
 from fieldwalk.parsing.planes import totals
 from fieldwalk.parsing.regions.families import FAMILIES, SIZES, STATISTICS, TERMS, family_cost
 from fieldwalk.samplers.jumps import accepts
@@ -40,7 +40,7 @@ class Partitions(NamedTuple):
     prices: Prices
     sums: Array
     """Each atom's statistics, followed by its sum of the cues' embedding, whose scatter a region pays for."""
-    graph: Adjacency
+    graph: Incidence
     costs: Array
     bonds: Array
     """−log(1 − q), where q is the probability that a border inside a region holds a cluster together."""
@@ -99,7 +99,7 @@ def _switch(state: _State, slot: int, uniform: float) -> None:
 
 
 @inline
-def _grow(graph: Adjacency, labels: Array, scratch: _Scratch, size: int, chances: Array, key: np.uint64) -> int:
+def _grow(graph: Incidence, labels: Array, scratch: _Scratch, size: int, chances: Array, key: np.uint64) -> int:
     """Add to the cluster all that its last atom reaches through bonds within its region, and return its new size."""
     done, slot = size - 1, labels[scratch.cluster[size - 1]]
     scratch.inside[scratch.cluster[done]] = True

@@ -11,7 +11,7 @@ from fieldwalk.compute.crew import Crew
 from fieldwalk.compute.memory import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.run import Run
-from fieldwalk.models.edges import adjacency
+from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.planes import opponent, resized_labels, totals
 from fieldwalk.parsing.regions.atoms import Atoms, find_atoms, merge_levels
 from fieldwalk.parsing.regions.chain import Chain, Partitions, Prices
@@ -81,7 +81,7 @@ class Evidence:
         return Partitions(
             self.prices(scale),
             np.hstack([self.sums, self.embedding * (weights.scatter / pixels) ** 0.5]),
-            adjacency(atoms.pairs, len(atoms.areas)),
+            incidence(atoms.pairs, len(atoms.areas)),
             costs,
             costs.clip(0.02),
         )
