@@ -2,9 +2,10 @@
 
     python training/fit_segment.py BSDS_FOLDER/train half0.npz half1.npz
 
-The networks come from `train_cues.py --half 0` and `--half 1`. Each photograph gets its cues from the one that did not
-see it, so they are no better than on a new picture. Every evaluation tries other constants on one photograph, and a
-quadratic through all of the scores so far says where to look next.
+The networks come from `train_cues.py --steps 7000` with `--half 0` and `--half 1`. Each photograph gets its cues from
+the one that did not see it, so they are no better than on a new picture. Every evaluation tries other constants on one
+photograph, and a quadratic through all of the scores so far says where to look next. The peak is broad, so the printed
+constants wander; `LEARNED` holds round numbers from among them.
 """
 
 import argparse
@@ -63,7 +64,11 @@ def main():
             slopes = np.linalg.solve(x.T @ x + 30 * np.eye(x.shape[1]), x.T @ y.ravel())
             near = np.column_stack([centre - 0.7, centre + 0.7])
             centre = optimize.minimize(lambda point, s=slopes: -1e3 * terms(point) @ s, centre, bounds=near).x
-            print(np.mean(found[-2:], axis=(0, 1)).round(4), (LEARNED * np.exp(STEPS * centre)).round(3), flush=True)
+            print(
+                np.mean(found[-2:], axis=(0, 1)).round(4),
+                [f"{value:.3g}" for value in LEARNED * np.exp(STEPS * centre)],
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
