@@ -122,6 +122,14 @@ def test_a_stem_is_a_smooth_space_curve():
     assert np.linalg.svd(points - points.mean(axis=0))[1][-1] > 10  # It lies in no plane.
 
 
+def test_a_ring_stays_closed():
+    turn = np.linspace(0, 6.3, 80)
+    shape = fw.reconstruct(
+        pictures.drawn([np.column_stack([160 + 80 * np.cos(turn), 120 + 50 * np.sin(turn)])])
+    ).solutions[0]
+    assert (np.bincount(shape.edges.ravel()) == 2).all()
+
+
 def test_separate_objects_are_lifted_together():
     vertices, faces = block()
     shape = fw.reconstruct(np.hstack([pictures.wire(vertices, faces), pictures.wire(*block("L-block"))])).solutions[0]

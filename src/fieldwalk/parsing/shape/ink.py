@@ -81,6 +81,8 @@ def skeleton_paths(mask: Array) -> list[Array]:
                 [centres[knot] for knot in sorted({knots[other] for other in around(end)}) if knot]
                 for end in (run[0], run[-1])
             )
+            if not first and len(run) > 8 and run[0] in around(run[-1]):  # A loop with no junction
+                run.append(run[0])
             paths.append(np.array([*first[:1], *(x + 1j * y for y, x in run), *last[-1:]]) - (1 + 1j))
     return paths
 
