@@ -37,9 +37,9 @@ def _on_tile(
 
 def _survey(recipe: Recipe, given: Given) -> tuple[Any, Any]:
     live, codes = given.scores.live, given.scores.codes
-    return None if codes is None else codes[
-        : None if live.any() else 0
-    ], None if given.bands is None else guide_moments(given.bands, live)
+    if codes is not None and not live.any():
+        codes = codes[:0]
+    return codes, None if given.bands is None else guide_moments(given.bands, live)
 
 
 def _tally(recipe: Recipe, given: Given) -> Array:
@@ -48,11 +48,9 @@ def _tally(recipe: Recipe, given: Given) -> Array:
     )
 
 
-def _solve(
-    recipe: Recipe, given: Given, core: tuple[slice, ...], options: tuple[Any, int, int], sure: bool
-) -> list[Array]:
+def _solve(recipe: Recipe, given: Given, core: tuple[slice, ...], options: tuple[Any, int, int], part: str) -> Array:
     result = recipe.solve(given, recipe.edge_weights(given), Run("", *options, False))
-    return [np.ma.getdata(result.labels)[core], *([result.confidence[core]] if sure else [])]
+    return np.ma.getdata(getattr(result, part))[core]
 
 
 class TiledSmoothed(Displayed):
@@ -83,10 +81,8 @@ class TiledSmoothed(Displayed):
             ):
                 raise ValueError(f"{name} must have shape {self.shape}, bands apart, not {source.shape}")
         self.dtype = np.dtype(data.dtype if label_axis is None else np.int32)
-        self._recipe, self._options = (
-            recipe,
-            (time_limit, int(np.random.default_rng(seed).integers(2**63)), threads or 1),
-        )
+        self._recipe = recipe
+        self._options = time_limit, int(np.random.default_rng(seed).integers(2**63)), threads or 1
         self.side = self._side(4 if label_axis is None else data.shape[label_axis])
         if label_axis is None or guide is not None:
             codes, moments = zip(*dask.compute(*self._tasks(_survey)))
@@ -128,31 +124,31 @@ class TiledSmoothed(Displayed):
     def _tasks(self, job: Callable[..., Any], *rest: Any) -> list[Any]:
         return [self._task(job, corner, 0, *rest) for corner in self._corners()]
 
-    def tiles(self, confidence: bool = False) -> list[Any]:
-        """For each tile in C order, a delayed list of its labels and perhaps their confidence."""
+    def tiles(self, part: str) -> list[Any]:
+        """For each tile in C order, its delayed "labels" or "confidence"."""
         overlap = _OVERLAPS[len(self.shape)]
         cores = [
             tuple(slice(min(at, overlap), min(at, overlap) + self.side) for at in corner) for corner in self._corners()
         ]
         return [
-            self._task(_solve, corner, overlap, core, self._options, confidence)
+            self._task(_solve, corner, overlap, core, self._options, part)
             for corner, core in zip(self._corners(), cores)
         ]
 
-    def _assembled(self, part: int, dtype: Any) -> Any:
+    def _assembled(self, part: str, dtype: Any) -> Any:
         blocks = np.empty([-(-size // self.side) for size in self.shape], object)
-        for number, (corner, tile) in enumerate(zip(self._corners(), self.tiles(bool(part)))):
+        for number, (corner, tile) in enumerate(zip(self._corners(), self.tiles(part))):
             shape = tuple(min(self.side, size - at) for size, at in zip(self.shape, corner))
-            blocks[np.unravel_index(number, blocks.shape)] = da.from_delayed(tile[part], shape, dtype)
+            blocks[np.unravel_index(number, blocks.shape)] = da.from_delayed(tile, shape, dtype)
         return da.block(blocks.tolist())
 
     @cached_property
     def labels(self) -> Any:
-        return self._assembled(0, self.dtype)
+        return self._assembled("labels", self.dtype)
 
     @cached_property
     def confidence(self) -> Any:
-        return self._assembled(1, np.float32)
+        return self._assembled("confidence", np.float32)
 
     def summary(self) -> dict[str, Any]:
         return {"classes": self.classes, "weight": self.weight, "shape": self.shape, "tiles": len(self._corners())}

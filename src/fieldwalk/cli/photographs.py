@@ -29,10 +29,11 @@ def _read(path: Path, synthesis: Path | None = None) -> tuple[Any, Any]:
 
     raster = read_flat(path)
     check_holds(synthesis, 2, replace(raster, alpha=None))
-    if raster.valid.all() and raster.alpha is None:
+    valid = raster.valid
+    if valid.all() and raster.alpha is None:
         return raster, raster.colours
-    opacity = (raster.valid if raster.alpha is None else raster.valid * raster.alpha).astype(raster.colours.dtype)
-    return raster, np.dstack([np.where(np.atleast_3d(raster.valid), np.atleast_3d(raster.colours), 0), opacity])
+    opacity = (valid if raster.alpha is None else valid * raster.alpha).astype(raster.colours.dtype)
+    return raster, np.dstack([np.where(np.atleast_3d(valid), np.atleast_3d(raster.colours), 0), opacity])
 
 
 def _write(result: Any, like: Any, labels: Path | None, synthesis: Path | None) -> None:

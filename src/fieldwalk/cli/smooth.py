@@ -1,5 +1,6 @@
 """`fieldwalk smooth`, in memory or by the tile."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -94,15 +95,15 @@ def _by_the_tile(
     with connected(job.scheduler, job.workers, 2**20) as client, Run("smoothing", None, 0, 1, job.progress) as run:
         recipe = Recipe(kind, weight, None, spacing or like.spacing)
         result = TiledSmoothed(recipe, data, guide, mask, job.seed, job.threads, job.time_limit)
-        forms = (result.dtype, like.no_data) if kind == "labels" else (np.int16, -1), (np.float32, None)
-        for part, (path, (dtype, no_data)) in enumerate(zip(outputs, forms)):
-            tasks = [tile[part] for tile in result.tiles(bool(part))] if path else []
 
-            def tiles(tasks: list[Any] = tasks) -> Any:
-                for number, tile in enumerate(in_order(client, tasks), 1):
-                    run.report(f"tile {number} of {len(tasks)}", number / len(tasks))
-                    yield tile
+        def tiles(part: str) -> Iterator[Any]:
+            tasks = result.tiles(part)
+            for number, tile in enumerate(in_order(client, tasks), 1):
+                run.report(f"tile {number} of {len(tasks)}", number / len(tasks))
+                yield tile
 
-            if path:
-                write_tiles(path, tiles(), result.shape, result.side, dtype, like, no_data)
+        dtype, no_data = (result.dtype, like.no_data) if kind == "labels" else (np.int16, -1)
+        write_tiles(outputs[0], tiles("labels"), result.shape, result.side, dtype, like, no_data)
+        if outputs[1]:
+            write_tiles(outputs[1], tiles("confidence"), result.shape, result.side, np.float32, like, None)
     return result, {"input": file.path, "read_as": kind, "output": outputs[0]}

@@ -28,6 +28,8 @@ def _outward(triangles: Array, vertices: Array) -> Array:
 
 def write_mesh(path: PathLike, shape: Shape, picture: Array) -> None:
     """Triangles in the picture's colours, with y up and z towards the eye. An edge with no face is a thin tube."""
+    if not len(shape.edges):
+        raise ValueError(f"cannot write {path}: the picture is too small to have a surface")
     vertices, triangles = shape.vertices * [1, -1, -1], shape.triangles()
     x, y = np.rint(shape.vertices[:, :2]).clip(0, np.subtract(picture.shape[1::-1], 1)).astype(int).T
     parts = [
@@ -37,8 +39,6 @@ def write_mesh(path: PathLike, shape: Shape, picture: Array) -> None:
         parts[0].faces = _outward(triangles, vertices)
     bare = shape.edges[~np.isin(shape.edges, triangles).all(axis=1)]
     parts += [trimesh.creation.cylinder(max(picture.shape) / 200, segment=vertices[edge], sections=6) for edge in bare]
-    if not len(shape.edges):
-        raise ValueError(f"cannot write {path}: the picture is too small to have a surface")
     mesh, suffix = trimesh.util.concatenate(parts[not len(triangles) :]), suffix_of(path)
     with replacing(path) as partial:
         if suffix == ".gltf":

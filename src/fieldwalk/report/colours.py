@@ -13,6 +13,6 @@ def label_colours() -> Array:
     return np.rint(255 * np.concatenate([first, rest])).astype(np.uint8)
 
 
-def coloured(values: Array, name: str = "turbo") -> Array:
+def coloured(values: Array) -> Array:
     """A quantity as a uint8 picture, scaled to its own range."""
-    return colormaps[name]((values - values.min()) / (np.ptp(values) or 1), bytes=True)[..., :3]
+    return colormaps["turbo"]((values - values.min()) / (np.ptp(values) or 1), bytes=True)[..., :3]

@@ -137,10 +137,8 @@ def parse(
     seed, threads, time_limit, progress
         As in `minimize`.
     """
-    count, wanted = (
-        check_options(scale, solutions, cues),
-        set(KINDS if kinds is None else [kinds] if isinstance(kinds, str) else kinds),
-    )
+    count = check_options(scale, solutions, cues)
+    wanted = set(KINDS if kinds is None else [kinds] if isinstance(kinds, str) else kinds)
     sources: dict[str, Any] = {
         "faces": partial(propose_faces, threads=threads),
         "words": partial(propose_words, threads=threads),
@@ -181,10 +179,7 @@ def parse(
                 own, other = explain(states[row])
                 readings.append(Reading(weight, other.lay_out(other.best), units, own))
             else:
-                readings.append(
-                    Reading(
-                        weight, survey.lay_out(regions[row]), units, Layer(scene, states[row], probabilities, rgb.shape)
-                    )
-                )
+                own = Layer(scene, states[row], probabilities, rgb.shape)
+                readings.append(Reading(weight, survey.lay_out(regions[row]), units, own))
         shared = {part.name: getattr(readings[0], part.name) for part in fields(Reading)}
         return Parse(**shared, alternatives=readings, picture=rgb, _borders=survey.borders)

@@ -121,10 +121,8 @@ def reconstruct(
     seed, threads, time_limit, progress
         As in `minimize`.
     """
-    count, hint = (
-        check_options(1.0, solutions, cues),
-        None if depth_hint is None else real_array(depth_hint, "depth_hint"),
-    )
+    count = check_options(1.0, solutions, cues)
+    hint = None if depth_hint is None else real_array(depth_hint, "depth_hint")
     if kind not in ("auto", "drawing", "photograph"):
         raise ValueError(f'kind must be "auto", "drawing" or "photograph", not {kind!r}')
     if hint is not None and (hint.ndim != 2 or not hint.size or kind == "drawing"):

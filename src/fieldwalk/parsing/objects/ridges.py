@@ -28,10 +28,8 @@ _QUIET = 0.001  # The least usual response
 _FAINTEST, _FAINTEST_BLOB = 1.7, 3.0  # In usual responses
 _LOCAL = 0.75  # How much of the usual response is that nearby, and not that of the whole region
 _POOLED = 550  # A region's responses are pooled with this many of the picture's.
-_SURE, _RAW = (
-    6.0,
-    0.3,
-)  # Matching pursuit goes by strength up to the first, times the response to the power of the second.
+# Matching pursuit goes by strength up to the first, times the response to the power of the second.
+_SURE, _RAW = 6.0, 0.3
 _BLACK = 0.1  # Added to each channel before its logarithm is taken
 _PAD = 12
 
@@ -168,10 +166,8 @@ def find_ridges(lightness: Array, labels: Array, crew: Crew) -> list[Ridges]:
     scales, chosen = crew.map(lambda scale: _filter(lightness, labels, *scale), _SCALES), []
     for parts in zip(*scales):
         ridges = Ridges(*(np.concatenate(values).astype(float) for values in zip(*parts)))
-        kept, order = (
-            np.zeros(len(ridges.signs), bool),
-            np.argsort(-ridges.strengths[:, 0].clip(max=_SURE) * ridges.responses**_RAW, kind="stable"),
-        )
+        kept = np.zeros(len(ridges.signs), bool)
+        order = np.argsort(-ridges.strengths[:, 0].clip(max=_SURE) * ridges.responses**_RAW, kind="stable")
         _pursue(ridges, order, np.full((2, *lightness.shape), np.inf, np.float32), kept)
         chosen.append(ridges.take(kept))
     return chosen

@@ -46,7 +46,8 @@ def point_gains(marks: Marks) -> Array:
 def _best(ties: Ties, most: int) -> Ties:
     """The ties with a positive reward that are among the `most` best for their first socket."""
     order = np.lexsort((-ties.rewards, ties.sockets[:, 0]))
-    order, sockets = order[ties.rewards[order] > 0], ties.sockets[order[ties.rewards[order] > 0], 0]
+    order = order[ties.rewards[order] > 0]
+    sockets = ties.sockets[order, 0]
     return Ties(*(values[order[np.arange(len(order)) - sockets.searchsorted(sockets) < most]] for values in ties))
 
 

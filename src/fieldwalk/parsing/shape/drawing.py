@@ -41,11 +41,13 @@ def lift(sketches: list[Sketch], count: int, run: Run) -> tuple[list[Shape], Arr
         shown = [part.depths[:, : len(sketch.places) - sketch.hidden] for part, sketch in zip(parts, sketches)]
         return np.hstack([(z - z.mean(axis=1, keepdims=True)) / z.shape[1] ** 0.5 for z in shown])
 
+    sampled = seen(samples)
     some = run.random.permutation(len(samples[0].energies))[:120]
-    kept = some[adventurers(cdist(seen(samples)[some], seen(samples)[some]), count)[0]]
+    kept = some[adventurers(cdist(sampled[some], sampled[some]), count)[0]]
     peaks = [lifter.polished(part.take(kept)) for lifter, part in zip(lifters, samples)]
-    distinct = np.unique((cdist(seen(peaks), seen(peaks)) < _ALIKE).argmax(axis=1))
-    nearest = distinct[cdist(seen(peaks)[distinct], seen(samples)).argmin(axis=0)]
+    summits = seen(peaks)
+    distinct = np.unique((cdist(summits, summits) < _ALIKE).argmax(axis=1))
+    nearest = distinct[cdist(summits[distinct], sampled).argmin(axis=0)]
     weights = np.bincount(nearest) / len(nearest)
     order = [i for i in np.argsort(-weights, kind="stable") if weights[i]]
     shapes = [
