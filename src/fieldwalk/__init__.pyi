@@ -1,4 +1,5 @@
 from . import theory as theory
+from .compute.run import TimeLimitWarning as TimeLimitWarning
 from .inference.learning.fit import Fit as Fit
 from .inference.learning.fit import fit as fit
 from .inference.minimising.annealing import Geometric as Geometric

@@ -1,6 +1,7 @@
 """The state of one long call: its clock, time limit, random generator, threads and progress bar."""
 
 import time
+import warnings
 from math import inf
 from types import TracebackType
 from typing import Any, Self
@@ -13,6 +14,10 @@ from fieldwalk.compute.workers import WorkerPool
 # Rough nanoseconds of work between returns to Python, where the clock and Ctrl-C are seen.
 # Less would answer sooner, and spend more of the time in calls.
 _WORK_BETWEEN_CHECKS = 2e7
+
+
+class TimeLimitWarning(UserWarning):
+    """A task ran out of time, so its answer is rougher than usual, or lacks some parts."""
 
 
 class _ProgressBar:
@@ -45,6 +50,7 @@ class Run:
     def __init__(self, title: str, time_limit: float | None, seed: Any, threads: int | None, progress: bool) -> None:
         if time_limit is not None and not time_limit >= 0:  # Written this way to refuse NaN too.
             raise ValueError(f"time_limit must be zero or more seconds, not {time_limit!r}")
+        self._title = title
         self._start = time.perf_counter()
         self._compiling_before_start = Compiling.seconds
         self.time_limit = inf if time_limit is None else time_limit
@@ -75,6 +81,14 @@ class Run:
     def overdue(self) -> bool:
         """Whether the call should stop: its time is up, or another of its threads has failed."""
         return self.pool.abandoned or self.spent >= self.time_limit
+
+    def warn_if_cut_short(self, consequence: str = "its answer is rougher than usual") -> str:
+        """A task's `stopped`: "converged", or "time_limit" with a warning. Call it from the public function."""
+        if not self.overdue():
+            return "converged"
+        message = f"{self._title} reached its time limit of {self.time_limit:g} s, so {consequence}"
+        warnings.warn(message, TimeLimitWarning, stacklevel=3)
+        return "time_limit"
 
     def steps_between_checks(self, effort: float) -> int:
         """How many steps, of roughly `effort` nanoseconds each, to make before checking the clock."""
