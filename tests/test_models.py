@@ -5,13 +5,11 @@ import pickle
 
 import networkx as nx
 import numpy as np
-import psutil
 import pytest
 from naive import KINDS, plain_grid, random_model, table_of
 from scipy import sparse
 
 import fieldwalk as fw
-from fieldwalk.models import checks
 from fieldwalk.models.costs import LinearCost, PottsCost, QuadraticCost, TableCost
 
 RNG = np.random.default_rng(0)
@@ -208,13 +206,3 @@ def test_bad_input_is_named(build, message):
 def test_a_model_too_large_for_the_machine_is_refused_before_it_is_copied():
     with pytest.raises(MemoryError, match="GB"):
         fw.Grid(np.broadcast_to(np.float32(0), (40_000, 40_000, 1000)), POTTS)
-
-
-def test_a_container_can_only_lower_the_installed_memory(tmp_path, monkeypatch):
-    physical = psutil.virtual_memory().total
-    limit_file = tmp_path / "memory.max"
-    monkeypatch.setattr(checks, "_CONTAINER_LIMIT", limit_file)
-    assert checks.installed_memory() == physical
-    for limit, expected in [("max", physical), (2 * physical, physical), (1000, 1000)]:
-        limit_file.write_text(f"{limit}\n")
-        assert checks.installed_memory() == expected

@@ -2,12 +2,14 @@
 
 import time
 import warnings
+from contextlib import ExitStack
 from math import inf
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
+from fieldwalk.compute.blas import single_threaded_blas
 from fieldwalk.compute.clock import Compiling
 from fieldwalk.compute.workers import WorkerPool
 
@@ -45,7 +47,7 @@ class _ProgressBar:
 
 
 class Run:
-    """One call of `minimize`, `sample` or a task. Use it in a `with` block."""
+    """One call of `minimize`, `sample` or a task. Use it in a `with` block, within which BLAS has one thread."""
 
     def __init__(self, title: str, time_limit: float | None, seed: Any, threads: int | None, progress: bool) -> None:
         if time_limit is not None and not time_limit >= 0:  # Written this way to refuse NaN too.
@@ -57,13 +59,16 @@ class Run:
         self.random = np.random.default_rng(seed)
         self.pool = WorkerPool(threads, self.overdue)
         self._bar = _ProgressBar(title) if progress else None
+        self._restraints = ExitStack()
 
     def __enter__(self) -> Self:
         if self._bar:
             self._bar.start()
+        self._restraints.enter_context(single_threaded_blas())
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._restraints.close()
         if self._bar:
             self._bar.stop(finished=error is None)
 

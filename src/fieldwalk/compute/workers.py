@@ -36,6 +36,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.bounds import CHECK_BOUNDS
 from fieldwalk.compute.codegen import INT64_IR
 from fieldwalk.compute.jit import inline
+from fieldwalk.compute.machine import usable_cores
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -121,14 +122,17 @@ def await_tasks(task_counters: Array, count: int) -> bool:
 
 
 def thread_count(threads: int | None) -> int:
-    """The number of threads to use: as asked, or one for each core that this process may run on."""
+    """The number of threads to use: as asked, or one for each core that this process may use."""
     if threads is None:
-        if hasattr(os, "sched_getaffinity"):  # Not on Windows or macOS
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return usable_cores()
     if not isinstance(threads, int | np.integer) or threads < 1:
         raise ValueError(f"threads must be a whole number of at least 1, not {threads!r}")
     return int(threads)
+
+
+def pieces(count: int, size: int) -> list[slice]:
+    """`range(count)` as consecutive slices of `size`. The last may be short."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 @cache
@@ -149,12 +153,12 @@ class _SharedCall:
         self._kernel = kernel
         self._args = args
         self._task_counters = np.zeros(_COUNTERS_LENGTH, np.int64)
-        self.errors: list[Exception] = []
+        self.errors: list[BaseException] = []
 
     def work(self, worker: int) -> None:
         try:
             self._kernel(self._task_counters, worker, *self._args)
-        except Exception as error:
+        except BaseException as error:
             self.errors.append(error)
             self.stop()  # Or the other workers would wait for this one's task for ever.
 
@@ -172,6 +176,8 @@ class WorkerPool:
     def __init__(self, threads: int | None = None, overdue: Callable[[], bool] = lambda: False) -> None:
         self.threads = thread_count(threads)
         self.overdue = overdue
+        self.long_work = LONG_WORK
+        """From this much work, a kernel can be abandoned. A caller that must be punctual may lower it."""
         self.abandoned = False
         """Whether a `map` has failed or been interrupted, so that its other calls should return early."""
 
@@ -183,7 +189,7 @@ class WorkerPool:
         """
         call = _SharedCall(kernel, args)
         workers = 1 if work < _MIN_SHARED_WORK else min(self.threads, tasks)
-        if work < LONG_WORK:
+        if work < self.long_work:
             self._run_in_foreground(call, workers)
             finished = True
         else:
@@ -202,8 +208,10 @@ class WorkerPool:
     def _run_in_background(self, call: _SharedCall, workers: int) -> bool:
         """This thread stays in Python, where it sees the clock and Ctrl-C."""
         call.compile()  # Here, Ctrl-C can interrupt the compiler.
-        running = [_submit(call.work, worker) for worker in range(workers)]
+        running = []
         try:
+            for worker in range(workers):
+                running.append(_submit(call.work, worker))
             while wait(running, timeout=_POLL_SECONDS).not_done:
                 if self.overdue():
                     return False
@@ -213,28 +221,39 @@ class WorkerPool:
             wait(running)
 
     def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-        """`function` of each item, shared among the threads. Each call should be short."""
+        """`function` of each item, shared among the threads. Each call should be short.
+
+        The first error in any thread stops the rest, and is raised here once they have all returned.
+        """
         queue = deque(enumerate(items))
         results: dict[int, Outcome] = {}
+        errors: list[BaseException] = []
 
         def work_until_empty() -> None:
-            while True:
+            while not errors:
                 try:
                     index, item = queue.popleft()
                 except IndexError:
                     return
-                results[index] = function(item)
+                try:
+                    results[index] = function(item)
+                except BaseException as error:
+                    errors.append(error)  # First, so that it precedes any error that abandoning the call causes.
+                    self.abandoned = True
 
         workers = min(self.threads, len(queue))
-        others = [_submit(work_until_empty) for _ in range(workers - 1)]
+        others = []
         try:
+            for _ in range(workers - 1):
+                others.append(_submit(work_until_empty))
             work_until_empty()
-        except BaseException:
+            if started := [other for other in others if not other.cancel()]:
+                wait(started)
+        except BaseException:  # Ctrl-C, or no more threads could be started
             self.abandoned = True
-            raise
-        finally:
             queue.clear()
-            for other in others:
-                if not other.cancel():  # It has started, so wait for it, and raise its error if it has one.
-                    other.result()
+            wait([other for other in others if not other.cancel()])
+            raise
+        if errors:
+            raise errors[0]
         return [results[index] for index in range(len(results))]

@@ -6,8 +6,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.imaging.tiling import pieces
+from fieldwalk.compute.workers import WorkerPool, pieces
 
 _SCORES_PER_PIECE = 2**17  # A few arrays of this many fit in the second-level cache.
 

@@ -5,6 +5,8 @@ from itertools import product
 from math import ceil
 from typing import NamedTuple, TypeAlias
 
+from fieldwalk.compute.workers import pieces
+
 Window: TypeAlias = tuple[slice, ...]
 """A box of pixels, with a start and a stop on every axis."""
 
@@ -33,11 +35,6 @@ def whole(shape: Sequence[int]) -> Window:
 
 def shape_of(window: Window) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in window)
-
-
-def pieces(count: int, size: int) -> list[slice]:
-    """`range(count)` as consecutive slices of `size`. The last may be short."""
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def tile_side(shape: Sequence[int], halo: int, max_pixels: float) -> int:

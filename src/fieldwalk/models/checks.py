@@ -1,15 +1,13 @@
 """Checks of users' input that several models and tasks share."""
 
-from contextlib import suppress
 from math import inf
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.machine import installed_memory
 
 MAX_LABELS = 2**15 - 1  # Kernels hold labels in int16.
 MAX_SITES = 2**31 - 2**8  # Kernels hold site numbers in int32. This leaves a little headroom.
@@ -17,7 +15,6 @@ MAX_SITES = 2**31 - 2**8  # Kernels hold site numbers in int32. This leaves a li
 _FLOAT32_BYTES = 4
 _EXTRA_BYTES_PER_SITE = 12  # An allowance for what a model holds besides its unary costs.
 _ALWAYS_AVAILABLE_BYTES = 1e8  # A job that needs no more than this is not worth asking the system about.
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # On Linux. It holds a number of bytes, or "max" for no limit.
 
 
 def from_tensor(values: Any) -> Any:
@@ -60,21 +57,13 @@ def check_size(sites: int, labels: int) -> None:
     check_memory(sites * bytes_per_site, f"a model with {sites:,} sites and {labels:,} labels")
 
 
-def installed_memory() -> float:
-    """The machine's memory in bytes, or its container's limit if that is lower."""
-    installed = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # There is no such file, or it sets no limit.
-        return min(installed, int(_CONTAINER_LIMIT.read_text()))
-    return installed
-
-
 def check_memory(needed: float, job: str) -> None:
-    """Refuse a job that needs more bytes than the machine has."""
+    """Refuse a job that needs more bytes than the machine has, or than this process's container or batch job allows."""
     if needed <= _ALWAYS_AVAILABLE_BYTES:
         return
     installed = installed_memory()
     if needed > installed:
-        raise MemoryError(f"{job} needs {needed / 1e9:,.1f} GB of memory; this machine has {installed / 1e9:,.1f} GB")
+        raise MemoryError(f"{job} needs {needed / 1e9:,.1f} GB of memory; only {installed / 1e9:,.1f} GB can be used")
 
 
 def whole_number(value: object, name: str, least: int) -> int:

@@ -17,8 +17,8 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.lanes import WIDTH
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.solvers.dense.permutohedral import PermutohedralLattice, pieces
+from fieldwalk.compute.workers import WorkerPool, pieces
+from fieldwalk.solvers.dense.permutohedral import PermutohedralLattice
 
 MAX_COMPONENTS = 12  # A pixel then costs up to 5 kB, and the lattice is already losing accuracy.
 MIN_VARIANCE = 0.1  # In squared sigmas. A component with less changes a typical weight by under a tenth.

@@ -12,8 +12,7 @@ from fieldwalk.compute.functions import exp2
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH, lane_max, lane_numbers, lane_sum32, maximum, minimum, where
 from fieldwalk.compute.memory import aligned_zeros, buffer, load_where, prefetch, store_where
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.solvers.dense.permutohedral import pieces
+from fieldwalk.compute.workers import WorkerPool, pieces
 
 BINARY_PIXELS_PER_TASK = 2**16  # NumPy's temporaries stay in the second-level cache.
 BATCH = 64  # Pixels updated at a time, so that their logits stay in the first-level cache.

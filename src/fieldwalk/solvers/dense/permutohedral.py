@@ -23,7 +23,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.lanes import WIDTH
 from fieldwalk.compute.memory import aligned_zeros
-from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.checks import check_memory
 from fieldwalk.solvers.dense.key_table import ABSENT, KeyTable
 from fieldwalk.solvers.dense.simplices import MAX_FEATURE, close_gaps, key_steps, lattice_basis, locate
@@ -35,11 +35,6 @@ POINTS_PER_SEARCH = 2**13  # Their keys stay in the second-level cache between b
 ROWS_PER_CALL = 2**18  # Some milliseconds, after which Python can see Ctrl-C.
 VERTICES_PER_TASK = 2**15  # Enough to be worth waking a thread for.
 ROW_BYTES = 4 * WIDTH  # A vertex holds sixteen channels.
-
-
-def pieces(count: int, size: int) -> list[slice]:
-    """`range(count)` in slices of at most `size`."""
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 @kernel

@@ -10,8 +10,7 @@ from fieldwalk.compute.aliases import Array, Buffer, Lanes
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH, lane_numbers
 from fieldwalk.compute.memory import aligned_zeros, buffer, load_where, prefetch, store_where
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.solvers.dense.permutohedral import pieces
+from fieldwalk.compute.workers import WorkerPool, pieces
 
 TRUNCATION = 3.5  # Standard deviations. The tails beyond hold under a thousandth of the mass.
 INTERIOR_STEP = 4 * WIDTH  # Four independent sums hide the latency of an addition.
