@@ -1,4 +1,4 @@
-"""Checking the images that the tasks take, and converting them to float32 with channels last."""
+"""Checking the images that the tasks take, finding their no-data, and converting them to float32 with channels last."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,40 +14,101 @@ _BYTES_PER_PIXEL = 40
 _BYTES_PER_VALUE = 16
 
 
-def as_channels(image: ArrayLike, name: str, ndim: int = 2, channel_axis: int | None = None) -> Array:
-    """`image` in float32, with `ndim` spatial axes and then one of channels. Integers are divided by `full_scale`."""
-    array = real_array(image, name)
+def unmasked(image: ArrayLike, name: str) -> Array:
+    """`image` as a real array. A masked array gives the values that it stores, in their own dtype."""
+    return real_array(image.data if isinstance(image, np.ma.MaskedArray) else image, name)
+
+
+def channels_last(array: Array, name: str, ndim: int = 2, channel_axis: int | None = None) -> Array:
+    """A view of `array` with `ndim` spatial axes and then one of channels."""
+    moved = array
     if channel_axis is not None:
-        array = np.moveaxis(array, channel_axis, -1)
+        if not -array.ndim <= channel_axis < array.ndim:
+            raise ValueError(f"channel_axis is {channel_axis}, but {name} has shape {array.shape}")
+        moved = np.moveaxis(array, channel_axis, -1)
     elif array.ndim == ndim:
-        array = array[..., None]
-    if array.ndim != ndim + 1 or not array.size:
-        raise ValueError(
-            f"{name} must have {ndim} spatial axes, and perhaps one of channels, not shape {np.shape(image)}"
-        )
-    pixels = array.size // array.shape[-1]
-    check_memory(_BYTES_PER_PIXEL * pixels + _BYTES_PER_VALUE * array.size, f"{name} of shape {np.shape(image)}")
+        moved = array[..., None]
+    if moved.ndim != ndim + 1 or not moved.size:
+        raise ValueError(f"{name} must have {ndim} spatial axes, and perhaps one of channels, not shape {array.shape}")
+    pixels = moved.size // moved.shape[-1]
+    check_memory(_BYTES_PER_PIXEL * pixels + _BYTES_PER_VALUE * moved.size, f"{name} of shape {array.shape}")
+    return moved
+
+
+def valid_pixels(
+    image: ArrayLike, mask: ArrayLike | None, name: str, ndim: int = 2, channel_axis: int | None = None
+) -> Array:
+    """True at the pixels that have data: `mask` is not False there, and no channel is masked or NaN."""
+    values = channels_last(unmasked(image, name), name, ndim, channel_axis)
+    valid = read_mask(mask, values.shape[:-1], name)
+    if isinstance(image, np.ma.MaskedArray) and np.ma.is_masked(image):
+        valid &= ~channels_last(np.ma.getmaskarray(image), name, ndim, channel_axis).any(axis=-1)
+    if values.dtype.kind == "f" and np.isnan(values.min()):
+        valid &= ~np.isnan(values).any(axis=-1)
+    if not valid.any():
+        raise ValueError(f"{name} has no data: every pixel is masked or NaN")
+    return valid
+
+
+def read_mask(mask: ArrayLike | None, shape: tuple[int, ...], name: str) -> Array:
+    """A new bool array, False where the `mask` of the image `name` is 0, NaN or itself masked."""
+    if mask is None:
+        return np.ones(shape, bool)
+    marks = real_array(mask, "mask")
+    if marks.shape != shape:
+        raise ValueError(f"mask must have the shape of {name} without channels, {shape}, not {marks.shape}")
+    return (marks != 0) & ~np.isnan(marks)
+
+
+def filled(image: Array, valid: Array) -> Array:
+    """`image`, with channels last, in which each pixel that is not `valid` has the values of the nearest that is.
+
+    What was stored at those pixels is never read. If there are none, this is `image` itself.
+    """
+    if valid.all():
+        return image
+    from scipy.ndimage import distance_transform_edt
+
+    nearest = distance_transform_edt(~valid, return_distances=False, return_indices=True)
+    return image[tuple(nearest)]
+
+
+def as_channels(
+    image: ArrayLike, name: str, ndim: int = 2, channel_axis: int | None = None, valid: Array | None = None
+) -> Array:
+    """`image` in float32, with `ndim` spatial axes and then one of channels. Integers are divided by `full_scale`.
+
+    Given `valid`, the other pixels are `filled`. Otherwise masked values become NaN.
+    """
+    if valid is None:
+        array = channels_last(real_array(image, name), name, ndim, channel_axis)
+    else:
+        array = filled(channels_last(unmasked(image, name), name, ndim, channel_axis), valid)
     return np.multiply(array, 1 / full_scale(array), dtype=np.float32, order="C", casting="unsafe")
 
 
-def as_picture(image: ArrayLike, name: str, channel_axis: int | None) -> Array:
-    """`as_channels` for a 2D picture whose shape nothing else confirms.
+def as_picture(image: ArrayLike, name: str, channel_axis: int | None, valid: Array | None = None) -> Array:
+    """`as_channels` for a 2D picture whose shape nothing else confirms."""
+    check_picture_axes(image, name, channel_axis)
+    return as_channels(image, name, ndim=2, channel_axis=channel_axis, valid=valid)
 
-    A long last axis is refused unless `channel_axis` names it, since it may be a volume's or a picture's columns.
+
+def check_picture_axes(image: ArrayLike, name: str, channel_axis: int | None) -> None:
+    """Refuse a long last axis unless `channel_axis` names it, since it may be a volume's or a picture's columns."""
+    shape = tuple(np.shape(image))
+    if channel_axis is None and len(shape) == 3 and shape[-1] > MAX_PICTURE_CHANNELS:
+        raise ValueError(f"{name} must be a 2D picture; if an axis of the shape {shape} is channels, pass channel_axis")
+
+
+def full_scale(image: Array, valid: Array | None = None) -> float:
+    """The value that stands for white. Wide integers are taken to hold 8 or 16 bits if they fit.
+
+    Given `valid`, the image has its channels last, and only those pixels count.
     """
-    if channel_axis is None and np.ndim(image) == 3 and np.shape(image)[-1] > MAX_PICTURE_CHANNELS:
-        raise ValueError(
-            f"{name} must be a 2D picture; if an axis of the shape {np.shape(image)} is channels, pass channel_axis"
-        )
-    return as_channels(image, name, ndim=2, channel_axis=channel_axis)
-
-
-def full_scale(image: Array) -> float:
-    """The value that stands for white. Wide integers are taken to hold 8 or 16 bits if they fit."""
     if image.dtype.kind not in "iu":
         return 1.0
     if image.itemsize > 2:
-        brightest = image.max()
+        brightest = image.max() if valid is None else image[valid].max()
         for narrow in (np.uint8, np.uint16):
             if brightest <= np.iinfo(narrow).max:
                 return float(np.iinfo(narrow).max)

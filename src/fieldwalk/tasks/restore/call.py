@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pyramids import filled
+from fieldwalk.imaging.ranges import noise_level
 from fieldwalk.models.checks import real_array
 from fieldwalk.tasks.images import as_picture, check_finite, full_scale
 from fieldwalk.tasks.restore.levels import Levels, decorrelated, recombined
 from fieldwalk.tasks.restore.model import Observation, observe
-from fieldwalk.tasks.restore.noise import noise_level, unclipped_pixels
+from fieldwalk.tasks.restore.noise import unclipped_pixels
 from fieldwalk.tasks.restore.posterior import estimate_by_tiles
 from fieldwalk.tasks.restore.result import Restored
 

@@ -1,19 +1,7 @@
-"""Estimating the standard deviation of white noise in an image.
-
-Second differences along both axes remove smooth shading and keep the noise. Texture survives them too, so only the
-blocks in which they are smallest are used.
-"""
-
-import numpy as np
+"""Which pixels show a picture's noise."""
 
 from fieldwalk.compute.aliases import Array
 
-_STENCIL_NORM = np.float32(6**0.5)  # Of (1, −2, 1). Dividing by it keeps the variance of white noise.
-_BLOCK_SIDE = 8  # Smaller blocks fit between more edges, and their variances scatter more.
-_QUIET_SHARE = 0.25  # The share of blocks that are taken to hold nothing but noise
-_QUIET_RMS = 0.795  # The root mean square of those blocks' residuals in Gaussian noise of standard deviation 1
-_MIN_RESIDUALS = 4 * _BLOCK_SIDE**2  # With fewer, the quiet share is less than one block, so the median is used.
-_NORMAL_MEDIAN_DEVIATION = 0.6745  # The median of |z| for a standard normal z
 _MIN_UNCLIPPED_SHARE = 0.1  # With fewer unclipped pixels than this, the clipped ones are used too.
 
 
@@ -21,44 +9,3 @@ def unclipped_pixels(picture: Array, known: Array, darkest: float, brightest: fl
     """The known pixels with no channel at an end of the picture's range, where clipping would hide the noise."""
     unclipped = known & ((picture > darkest) & (picture < brightest)).all(axis=-1)
     return unclipped if unclipped.mean() > _MIN_UNCLIPPED_SHARE else known
-
-
-def noise_level(plane: Array, usable: Array) -> float:
-    """The noise's standard deviation, from the `usable` pixels of a plane. It is 0 if they are too few to tell."""
-    long_axes = [axis for axis in (0, 1) if plane.shape[axis] >= 3]
-    if not long_axes:
-        return 0.0
-    residuals, valid = _second_differences(plane, usable, long_axes)
-    if not valid.any():
-        return 0.0
-    squares = np.square(residuals[valid])
-    if len(squares) < _MIN_RESIDUALS:
-        return float(np.sqrt(np.median(squares)) / _NORMAL_MEDIAN_DEVIATION)
-
-    variances = np.sort(_means_by_block(squares, valid))
-    # Blank margins say nothing of the noise, unless they are most of the picture.
-    upper_quartile = variances[len(variances) * 3 // 4]
-    if upper_quartile > 0:
-        variances = variances[variances > 0]
-    n_quiet = max(int(_QUIET_SHARE * len(variances)), 1)
-    return float(np.sqrt(variances[:n_quiet].mean()) / _QUIET_RMS)
-
-
-def _second_differences(plane: Array, usable: Array, axes: list[int]) -> tuple[Array, Array]:
-    """The normalised second difference along each of `axes` in turn, and where it involves only usable pixels."""
-    for axis in axes:
-        plane = np.diff(plane, n=2, axis=axis) / _STENCIL_NORM
-        lines = np.moveaxis(usable, axis, 0)
-        usable = np.moveaxis(lines[:-2] & lines[1:-1] & lines[2:], 0, axis)
-    return plane, usable
-
-
-def _means_by_block(values: Array, valid: Array) -> Array:
-    """The mean in each block of `values`, one for each valid pixel. Blocks under half as full as the fullest go."""
-    rows, columns = np.nonzero(valid)
-    blocks_per_row = valid.shape[1] // _BLOCK_SIDE + 1
-    blocks = (rows // _BLOCK_SIDE) * blocks_per_row + columns // _BLOCK_SIDE
-    counts = np.bincount(blocks)
-    sums = np.bincount(blocks, weights=values)
-    full_enough = counts >= counts.max() / 2
-    return sums[full_enough] / counts[full_enough]
