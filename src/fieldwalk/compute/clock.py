@@ -11,6 +11,12 @@ class Compiling:
     """How long this process has spent compiling kernels. Time limits leave that out."""
 
     seconds: ClassVar[float] = 0.0
+    """Of the compilations that have ended."""
+
+    @classmethod
+    def so_far(cls) -> float:
+        """`seconds`, and the time of a compilation that another thread is in."""
+        return max(_LISTENER.total_if_compiling(), cls.seconds)
 
 
 class _CompileListener(event.Listener):
@@ -24,7 +30,11 @@ class _CompileListener(event.Listener):
         self.kernels: set[Any] = set()  # Events also come from other libraries' functions, which are ignored.
         self._depth = 0
         self._start = 0.0
+        self._seconds_at_start = 0.0
         self._announced = False
+
+    def total_if_compiling(self) -> float:
+        return self._seconds_at_start + time.perf_counter() - self._start if self._depth else 0.0
 
     def on_start(self, compilation: Any) -> None:
         if compilation.data["dispatcher"] not in self.kernels:
@@ -34,15 +44,16 @@ class _CompileListener(event.Listener):
             logging.getLogger("fieldwalk").warning("fieldwalk is compiling kernels; later runs reuse them.")
         if self._depth == 0:
             self._start = time.perf_counter()
+            self._seconds_at_start = Compiling.seconds
         self._depth += 1
 
     def on_end(self, compilation: Any) -> None:
         # Numba also sends this if Ctrl-C interrupted `on_start`, when the depth is still zero.
         if compilation.data["dispatcher"] not in self.kernels or self._depth == 0:
             return
-        self._depth -= 1
-        if self._depth == 0:
+        if self._depth == 1:
             Compiling.seconds += time.perf_counter() - self._start
+        self._depth -= 1
 
 
 _LISTENER = _CompileListener()

@@ -54,7 +54,7 @@ class Run:
             raise ValueError(f"time_limit must be zero or more seconds, not {time_limit!r}")
         self._title = title
         self._start = time.perf_counter()
-        self._compiling_before_start = Compiling.seconds
+        self._compiling_before_start = Compiling.so_far()
         self.time_limit = inf if time_limit is None else time_limit
         self.random = np.random.default_rng(seed)
         self.pool = WorkerPool(threads, self.overdue)
@@ -80,7 +80,7 @@ class Run:
     @property
     def spent(self) -> float:
         """The part of `seconds` that counts against the time limit: all but compilation."""
-        compiling = Compiling.seconds - self._compiling_before_start
+        compiling = Compiling.so_far() - self._compiling_before_start
         return self.seconds - compiling
 
     def overdue(self) -> bool:

@@ -169,6 +169,9 @@ class _SharedCall:
     def stop(self) -> None:
         self._task_counters[_STOP] = 1
 
+    def is_stopped(self) -> bool:
+        return bool(self._task_counters[_STOP])
+
 
 class WorkerPool:
     """Runs kernels on up to `threads` threads, and abandons a long one at Ctrl-C or when `overdue()`."""
@@ -176,8 +179,7 @@ class WorkerPool:
     def __init__(self, threads: int | None = None, overdue: Callable[[], bool] = lambda: False) -> None:
         self.threads = thread_count(threads)
         self.overdue = overdue
-        self.long_work = LONG_WORK
-        """From this much work, a kernel can be abandoned. A caller that must be punctual may lower it."""
+        self._foreground_calls: set[_SharedCall] = set()
         self.abandoned = False
         """Whether a `map` has failed or been interrupted, so that its other calls should return early."""
 
@@ -189,21 +191,29 @@ class WorkerPool:
         """
         call = _SharedCall(kernel, args)
         workers = 1 if work < _MIN_SHARED_WORK else min(self.threads, tasks)
-        if work < self.long_work:
-            self._run_in_foreground(call, workers)
-            finished = True
+        if work < LONG_WORK:
+            finished = self._run_in_foreground(call, workers)
         else:
             finished = self._run_in_background(call, workers)
         if call.errors:
             raise call.errors[0]
         return finished
 
-    def _run_in_foreground(self, call: _SharedCall, workers: int) -> None:
-        """This thread is worker 0. When it returns, every task is done, even if other workers have yet to start."""
+    def interrupt(self) -> None:
+        """From another thread, abandon the kernels that are running now, however short they were expected to be."""
+        for call in self._foreground_calls.copy():
+            call.stop()
+
+    def _run_in_foreground(self, call: _SharedCall, workers: int) -> bool:
+        """This thread is worker 0. If it finishes, every task is done, even if other workers have yet to start."""
         others = [_submit(call.work, worker) for worker in range(1, workers)]
+        self._foreground_calls.add(call)
         call.work(0)
-        if call.errors or CHECK_BOUNDS:  # Even a worker that finds no task can index out of bounds.
+        self._foreground_calls.remove(call)
+        finished = not call.is_stopped()
+        if not finished or CHECK_BOUNDS:  # Even a worker that finds no task can index out of bounds.
             wait(others)
+        return finished
 
     def _run_in_background(self, call: _SharedCall, workers: int) -> bool:
         """This thread stays in Python, where it sees the clock and Ctrl-C."""
