@@ -17,7 +17,6 @@ change, and `is_lower_change` compares them: fewer forbidden terms first, and th
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -47,11 +46,6 @@ class Factors(NamedTuple):
     origins: Array
     """The table of factor f begins at `values[origins[f]]`."""
     values: Array
-
-    def scopes(self) -> list[list[int]]:
-        """The sites of each factor."""
-        sites = self.sites.tolist()
-        return [sites[first:stop] for first, stop in pairwise(self.starts.tolist())]
 
 
 class Hypergraph(NamedTuple):

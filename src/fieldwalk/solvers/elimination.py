@@ -24,8 +24,8 @@ from fieldwalk.solvers.elimination_plan import (
     ORIGIN,
     STOP_AXIS,
     Plan,
-    Terms,
 )
+from fieldwalk.solvers.elimination_terms import Terms
 
 _MAX_EXPONENT = 40.0  # Beside odds of 1, those below exp(−40) are lost in float64.
 _MIN_PROBABILITY = 1e-30  # A separator's labelling that is less likely adds nothing to a marginal, and is skipped.

@@ -2,71 +2,30 @@
 
 Each site in turn has a bucket: the factors and earlier messages in which it is the first site to be eliminated. The
 bucket's clique is its own site followed by its separator, the other sites of the block that those tables mention.
-The plan is worked out in Python and stored as flat arrays, for the kernels in `elimination`.
+The plan is stored as flat arrays, for the kernels in `elimination`.
 """
 
 from collections.abc import Sequence
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.factors import Factors, factors_of
-from fieldwalk.models.model import Model
-from fieldwalk.solvers.ordering import Neighbours, neighbours
-
-# A forbidden label must outweigh any number of forbidden combinations, so that no chain takes one.
-_FORBIDDEN_LABEL = 1e8 * FORBIDDEN
+from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.workers import WorkerPool, stopped
+from fieldwalk.models.checks import check_memory
+from fieldwalk.models.factors import Factors
+from fieldwalk.solvers.elimination_graph import MAX_NEIGHBOURS
+from fieldwalk.solvers.elimination_terms import Terms
 
 # The columns of `Plan.input_tables`, and those of `Plan.input_axes`
 ORIGIN, FIRST_AXIS, STOP_AXIS = range(3)
 AXIS_SITE, AXIS_STRIDE = range(2)
 
-
-def _append_unary(joint: Factors, sites: Array, unary: Array) -> Factors:
-    """The `joint` factors and then one for each site's unary costs, with finite costs for whatever is forbidden."""
-    n_sites, n_labels = unary.shape
-    counts = np.arange(1, n_sites + 1)
-    joint_values = np.minimum(joint.values, FORBIDDEN)
-    unary_values = np.where(unary < np.inf, unary, _FORBIDDEN_LABEL).ravel()
-    return Factors(
-        starts=np.concatenate([joint.starts, joint.starts[-1] + counts]),
-        sites=np.concatenate([joint.sites, sites]),
-        strides=np.concatenate([joint.strides, np.ones_like(counts)]),
-        origins=np.concatenate([joint.origins, joint.origins[-1] + counts * n_labels]),
-        values=np.concatenate([joint_values, unary_values]),
-    )
-
-
-class Terms:
-    """A model as a list of factors, its unary costs included."""
-
-    def __init__(self, model: Model) -> None:
-        field = model.field
-        live_sites = np.flatnonzero(model.site_mask == 0)
-        all_unary = field.exact if len(field.exact) else field.unary
-        unary = all_unary[live_sites].astype(float)
-        unary -= unary.min(axis=1, keepdims=True)
-        self.factors = _append_unary(factors_of(field, model.site_mask), live_sites, unary)
-        self.scopes = self.factors.scopes()
-
-        allowed = unary < np.inf
-        n_trailing_forbidden = np.fliplr(allowed).argmax(axis=1)
-        self.sizes = np.ones(len(model.site_mask), np.int64)
-        """Each site's number of labels, up to its last allowed one."""
-        self.sizes[live_sites] = model.n_labels - n_trailing_forbidden
-
-        is_free = np.count_nonzero(allowed, axis=1) > 1
-        self.fixed = live_sites[~is_free]
-        """The sites that have one allowed label, which is their last."""
-        self.graph: Neighbours = neighbours(live_sites[is_free].tolist(), self.scopes)
-        """Of the other live sites."""
-        self.site_factors: dict[int, list[int]] = {site: [] for site in self.graph}
-        for factor, scope in enumerate(self.scopes):
-            for site in self.site_factors.keys() & scope:
-                self.site_factors[site].append(factor)
+_NONE = -1  # In place of a bucket
+_WORK_PER_INPUT = 100  # Very roughly, in nanoseconds
+_WORD_BYTES = 8
 
 
 class Plan(NamedTuple):
@@ -102,99 +61,200 @@ class Plan(NamedTuple):
     """The greatest number of labels, inputs or members in any bucket."""
 
 
-class _Table(NamedTuple):
-    """A factor or a message."""
+class _Buckets(NamedTuple):
+    """What meets in each bucket. `blocks`, `cliques`, `inputs` and `members` are as in `Plan`."""
 
-    origin: int
-    site_strides: dict[int, int]
-
-
-class _PlanBuilder:
-    """The arrays of a `Plan`, as lists that grow by one block at a time."""
-
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
-        self._sizes = terms.sizes.tolist()
-        self._n_factor_entries = len(terms.factors.values)
-        # Lists are far quicker than arrays to index from Python.
-        self._factor_starts = terms.factors.starts.tolist()
-        self._factor_strides = terms.factors.strides.tolist()
-        self._factor_origins = terms.factors.origins.tolist()
-
-        self._blocks = [0]
-        self._cliques = [0]
-        self._inputs = [0]
-        self._messages = [0]
-        self._members: list[int] = []
-        self._input_tables: list[tuple[int, int, int]] = []
-        self._input_axes: list[tuple[int, int]] = []
-        self._strides: list[int] = []
-        self._first_strides: list[int] = []
-        self._max_message_entries = 0
-        self._max_length = max(self._sizes)
-
-    def add_block(self, block: Sequence[int]) -> None:
-        rank = {site: position for position, site in enumerate(block)}
-        buckets = self._assign_factors(rank)
-        n_message_entries = 0
-        for site in block:
-            tables = buckets.pop(site)
-            in_block = {other for table in tables for other in table.site_strides if other in rank}
-            clique = sorted(in_block, key=rank.__getitem__)
-            separator = clique[1:]
-            shape = [self._sizes[other] for other in separator]
-            self._add_bucket(clique, tables, message_size=prod(shape))
-            if separator:  # The message goes to the bucket of the next of its sites to be eliminated.
-                site_strides = {other: prod(shape[:axis]) for axis, other in enumerate(separator)}
-                buckets[separator[0]].append(_Table(self._n_factor_entries + n_message_entries, site_strides))
-            n_message_entries += prod(shape)
-        self._blocks.append(self._blocks[-1] + len(block))
-        self._max_message_entries = max(self._max_message_entries, n_message_entries)
-
-    def _assign_factors(self, rank: dict[int, int]) -> dict[int, list[_Table]]:
-        """Put each factor that touches a block in the bucket of its site of lowest `rank`."""
-        buckets: dict[int, list[_Table]] = {site: [] for site in rank}
-        for factor in sorted({factor for site in rank for factor in self._terms.site_factors[site]}):
-            scope = self._terms.scopes[factor]
-            strides = self._factor_strides[self._factor_starts[factor] : self._factor_starts[factor + 1]]
-            first_site = min(rank.keys() & scope, key=rank.__getitem__)
-            buckets[first_site].append(_Table(self._factor_origins[factor], dict(zip(scope, strides))))
-        return buckets
-
-    def _add_bucket(self, clique: list[int], tables: list[_Table], message_size: int) -> None:
-        self._members += clique
-        self._cliques.append(len(self._members))
-        for origin, site_strides in tables:
-            first_axis = len(self._input_axes)
-            self._input_axes += site_strides.items()
-            self._input_tables.append((origin, first_axis, len(self._input_axes)))
-        self._inputs.append(len(self._input_tables))
-        self._first_strides.append(len(self._strides))
-        self._strides += [table.site_strides.get(member, 0) for member in clique for table in tables]
-        self._messages.append(self._messages[-1] + message_size)
-        self._max_length = max(self._max_length, len(tables), len(clique))
-
-    def finish(self) -> Plan:
-        return Plan(
-            blocks=np.array(self._blocks, np.int64),
-            cliques=np.array(self._cliques, np.int64),
-            inputs=np.array(self._inputs, np.int64),
-            messages=np.array(self._messages, np.int64),
-            members=np.array(self._members, np.int64),
-            input_tables=np.array(self._input_tables, np.int64).reshape(-1, 3),
-            input_axes=np.array(self._input_axes, np.int64).reshape(-1, 2),
-            strides=np.array(self._strides, np.int64),
-            first_strides=np.array(self._first_strides, np.int64),
-            sizes=np.array(self._sizes, np.int64),
-            n_factor_entries=self._n_factor_entries,
-            max_message_entries=self._max_message_entries,
-            max_length=self._max_length,
-        )
+    sites: Array
+    """Each bucket's own site."""
+    blocks: Array
+    cliques: Array
+    inputs: Array
+    members: Array
+    sources: Array
+    """For each input: its factor f, or ~b for the message of bucket b."""
 
 
-def make_plan(terms: Terms, blocks: Sequence[Sequence[int]]) -> Plan:
-    """The plan for `blocks`, each of which lists its sites in the order of elimination."""
-    builder = _PlanBuilder(terms)
-    for block in blocks:
-        builder.add_block(block)
-    return builder.finish()
+class _Workspace(NamedTuple):
+    bucket_of: Array
+    """Each site's bucket in the latest block that has it."""
+    last_clique: Array
+    """The latest bucket whose clique has each site."""
+    first_senders: Array
+    next_senders: Array
+    """With `first_senders`, a linked list for each bucket of those that send it a message, latest first."""
+
+
+@inline
+def _add_member(buckets: _Buckets, workspace: _Workspace, bucket: int, site: int) -> None:
+    """Add a site to a clique that is kept in the order of elimination, if it is in the block and not there yet."""
+    if workspace.bucket_of[site] < bucket or workspace.last_clique[site] == bucket:
+        return
+    workspace.last_clique[site] = bucket
+    place = buckets.cliques[bucket + 1]
+    buckets.cliques[bucket + 1] += 1
+    while (
+        place > buckets.cliques[bucket] and workspace.bucket_of[buckets.members[place - 1]] > workspace.bucket_of[site]
+    ):
+        buckets.members[place] = buckets.members[place - 1]
+        place -= 1
+    buckets.members[place] = site
+
+
+@inline
+def _add_input(buckets: _Buckets, bucket: int, source: int) -> None:
+    buckets.sources[buckets.inputs[bucket + 1]] = source
+    buckets.inputs[bucket + 1] += 1
+
+
+@kernel
+def _fill_buckets(
+    task_counters: Array,
+    worker: int,
+    factors: Factors,
+    factor_starts: Array,
+    site_factors: Array,
+    buckets: _Buckets,
+    workspace: _Workspace,
+) -> None:
+    """Put each factor that touches a block, and each message, in the bucket of the first of its sites to go."""
+    for block in range(len(buckets.blocks) - 1):
+        if stopped(task_counters):
+            return
+        first_bucket = buckets.blocks[block]
+        for bucket in range(first_bucket, buckets.blocks[block + 1]):
+            workspace.bucket_of[buckets.sites[bucket]] = bucket
+
+        for bucket in range(first_bucket, buckets.blocks[block + 1]):
+            if stopped(task_counters):
+                return
+            site = buckets.sites[bucket]
+            buckets.cliques[bucket + 1] = buckets.cliques[bucket]
+            buckets.inputs[bucket + 1] = buckets.inputs[bucket]
+            for factor in site_factors[factor_starts[site] : factor_starts[site + 1]]:
+                scope = factors.sites[factors.starts[factor] : factors.starts[factor + 1]]
+                is_taken = False
+                for other in scope:
+                    is_taken |= first_bucket <= workspace.bucket_of[other] < bucket
+                if not is_taken:
+                    _add_input(buckets, bucket, factor)
+                    for other in scope:
+                        _add_member(buckets, workspace, bucket, other)
+
+            sender = workspace.first_senders[bucket]
+            while sender != _NONE:
+                _add_input(buckets, bucket, ~sender)
+                for member in range(buckets.cliques[sender] + 1, buckets.cliques[sender + 1]):
+                    _add_member(buckets, workspace, bucket, buckets.members[member])
+                sender = workspace.next_senders[sender]
+
+            first_of_separator = buckets.cliques[bucket] + 1
+            if first_of_separator < buckets.cliques[bucket + 1]:
+                receiver = workspace.bucket_of[buckets.members[first_of_separator]]
+                workspace.next_senders[bucket] = workspace.first_senders[receiver]
+                workspace.first_senders[receiver] = bucket
+
+
+@inline
+def _add_axis(plan: Plan, bucket: int, row: int, site: int, stride: int) -> None:
+    """Give the input in a row of `input_tables` one more axis."""
+    axis = plan.input_tables[row, STOP_AXIS]
+    plan.input_tables[row, STOP_AXIS] += 1
+    plan.input_axes[axis, AXIS_SITE] = site
+    plan.input_axes[axis, AXIS_STRIDE] = stride
+    n_inputs = plan.inputs[bucket + 1] - plan.inputs[bucket]
+    for member in range(plan.cliques[bucket + 1] - plan.cliques[bucket]):
+        if plan.members[plan.cliques[bucket] + member] == site:
+            plan.strides[plan.first_strides[bucket] + member * n_inputs + row - plan.inputs[bucket]] = stride
+
+
+@kernel
+def _index_inputs(task_counters: Array, worker: int, factors: Factors, sources: Array, plan: Plan) -> None:
+    """Fill the plan's `input_tables`, `input_axes` and `strides`."""
+    for block in range(len(plan.blocks) - 1):
+        message_offset = plan.n_factor_entries - plan.messages[plan.blocks[block]]
+        for bucket in range(plan.blocks[block], plan.blocks[block + 1]):
+            if stopped(task_counters):
+                return
+            for row in range(plan.inputs[bucket], plan.inputs[bucket + 1]):
+                first_axis = plan.input_tables[row - 1, STOP_AXIS] if row else 0
+                plan.input_tables[row, FIRST_AXIS] = first_axis
+                plan.input_tables[row, STOP_AXIS] = first_axis
+                if sources[row] >= 0:
+                    factor = sources[row]
+                    plan.input_tables[row, ORIGIN] = factors.origins[factor]
+                    for i in range(factors.starts[factor], factors.starts[factor + 1]):
+                        _add_axis(plan, bucket, row, factors.sites[i], factors.strides[i])
+                else:
+                    sender = ~sources[row]
+                    plan.input_tables[row, ORIGIN] = message_offset + plan.messages[sender]
+                    stride = 1
+                    for site in plan.members[plan.cliques[sender] + 1 : plan.cliques[sender + 1]]:
+                        _add_axis(plan, bucket, row, site, stride)
+                        stride *= plan.sizes[site]
+
+
+def _range_limits(lengths: Array) -> Array:
+    """Entries i and i + 1 delimit range i, when ranges of these lengths follow one another."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+def _find_buckets(terms: Terms, blocks: Sequence[Array], pool: WorkerPool) -> _Buckets:
+    sites = np.concatenate([np.zeros(0, np.int64), *blocks])
+    n_buckets = len(sites)
+    max_inputs = int(np.diff(terms.factor_starts)[sites].sum()) + n_buckets
+    buckets = _Buckets(
+        sites=sites,
+        blocks=_range_limits(np.array([len(block) for block in blocks])),
+        cliques=np.zeros(n_buckets + 1, np.int64),
+        inputs=np.zeros(n_buckets + 1, np.int64),
+        members=np.empty(n_buckets * (MAX_NEIGHBOURS + 1), np.int64),  # Only what is written takes memory.
+        sources=np.empty(max_inputs, np.int64),
+    )
+    workspace = _Workspace(
+        bucket_of=np.full(len(terms.sizes), _NONE),
+        last_clique=np.full(len(terms.sizes), _NONE),
+        first_senders=np.full(n_buckets, _NONE),
+        next_senders=np.full(n_buckets, _NONE),
+    )
+    arguments = (terms.factors, terms.factor_starts, terms.site_factors, buckets, workspace)
+    if not pool.run(_fill_buckets, *arguments, work=_WORK_PER_INPUT * max_inputs, tasks=1):
+        raise OutOfTime
+    members = buckets.members[: buckets.cliques[-1]].copy()
+    return buckets._replace(members=members, sources=buckets.sources[: buckets.inputs[-1]])
+
+
+def make_plan(terms: Terms, blocks: Sequence[Array], pool: WorkerPool) -> Plan:
+    """The plan for `blocks` from `ordering`, which list their sites in order. It may raise `OutOfTime`."""
+    buckets = _find_buckets(terms, blocks, pool)
+    n_members = np.diff(buckets.cliques)
+    n_inputs = np.diff(buckets.inputs)
+    clique_entries = np.multiply.reduceat(terms.sizes[buckets.members], buckets.cliques[:-1])
+    messages = _range_limits(clique_entries // terms.sizes[buckets.sites])
+    max_message_entries = int(np.diff(messages[buckets.blocks]).max(initial=0))
+    stride_limits = _range_limits(n_members * n_inputs)
+
+    factor_axes = np.diff(terms.factors.starts)[buckets.sources[buckets.sources >= 0]].sum()
+    n_axes = factor_axes + (n_members - 1).sum()
+    n_words = (
+        3 * len(buckets.sources) + 2 * n_axes + stride_limits[-1] + len(terms.factors.values) + max_message_entries
+    )
+    check_memory(_WORD_BYTES * n_words, "variable elimination on this model")
+    plan = Plan(
+        blocks=buckets.blocks,
+        cliques=buckets.cliques,
+        inputs=buckets.inputs,
+        messages=messages,
+        members=buckets.members,
+        input_tables=np.empty((len(buckets.sources), 3), np.int64),
+        input_axes=np.empty((n_axes, 2), np.int64),
+        strides=np.zeros(stride_limits[-1], np.int64),
+        first_strides=stride_limits[:-1],
+        sizes=terms.sizes,
+        n_factor_entries=len(terms.factors.values),
+        max_message_entries=max_message_entries,
+        max_length=int(max(terms.sizes.max(), n_inputs.max(initial=0), n_members.max(initial=0))),
+    )
+    work = _WORK_PER_INPUT * len(buckets.sources)
+    if not pool.run(_index_inputs, terms.factors, buckets.sources, plan, work=work, tasks=1):
+        raise OutOfTime
+    return plan

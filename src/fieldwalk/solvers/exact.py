@@ -5,6 +5,7 @@ from math import inf, log2, prod
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.random import scramble
 from fieldwalk.compute.workers import WorkerPool, stopped
@@ -19,7 +20,8 @@ from fieldwalk.solvers.elimination import (
     find_marginals,
     make_elimination_workspace,
 )
-from fieldwalk.solvers.elimination_plan import Plan, Terms, make_plan
+from fieldwalk.solvers.elimination_plan import Plan, make_plan
+from fieldwalk.solvers.elimination_terms import Terms
 from fieldwalk.solvers.ordering import best_order
 
 MAX_ENTRIES = 2**29
@@ -30,7 +32,7 @@ ENTRY_WORK = 12
 _WORK_PER_DRAWN_SITE = 100
 _ONLY_BLOCK = 0
 
-# The search for an order runs in Python. From this many sites, a model that looks too wide is refused without one.
+# From this many sites, a model that looks too wide is refused without a search for an order.
 _MIN_SITES_TO_SCREEN = 2000
 # A full grid has about one edge for each site and axis. One that is nearly full is taken to be as wide.
 _MAX_MISSING_EDGES_PER_SITE = 0.3
@@ -92,34 +94,45 @@ def _clearly_too_wide(model: Model, max_entries: float) -> bool:
     return bool(n_edges * model.n_labels**2 > max_entries or n_edges > n_sites * log2(max_entries))
 
 
-def _raster_order(model: Model) -> list[int]:
+def _raster_order(model: Model) -> Array:
     """The sites with the longest axis outermost, which suits a narrow grid."""
     sites = model.crop(np.arange(len(model.site_mask)))
     longest_first = np.argsort(sites.shape, kind="stable")[::-1]
-    return sites.transpose(longest_first).ravel().tolist()
+    return sites.transpose(longest_first).ravel()
 
 
 class Exact:
-    """The elimination of a whole model. `work` is infinite if its tables would have over `max_entries` entries."""
+    """The elimination of a whole model. `work` is infinite if its tables would have over `max_entries` entries.
+
+    If time runs out before that is known, `work` is finite, and `solve` fails.
+    """
 
     def __init__(self, model: Model, pool: WorkerPool, max_entries: float = MAX_ENTRIES) -> None:
         self.model = model
         self.pool = pool
         self.work = inf
+        self._order = None
         if _clearly_too_wide(model, max_entries):
             return
         self._terms = Terms(model)
-        graph = self._terms.graph
-        suggestion = [site for site in _raster_order(model) if site in graph]
-        order = best_order(graph, self._terms.sizes.tolist(), suggestion, max_entries)
-        self.work = ENTRY_WORK * order.entries
-        self._order = order.sites
+        raster_order = _raster_order(model)
+        suggestion = raster_order[self._terms.is_free[raster_order]]
+        try:
+            self._order, entries = best_order(self._terms.graph, suggestion, max_entries, pool)
+        except OutOfTime:
+            entries = max_entries
+        self.work = ENTRY_WORK * entries
 
     def solve(self, temperature: float, marginals: Array | None = None) -> bool:
         """Eliminate at a temperature, which may be 0, and fill `marginals` if given. False if time runs out first."""
+        if self._order is None:
+            return False
         terms = self._terms
         self._beta = 1 / temperature if temperature else inf
-        self._plan = make_plan(terms, [self._order])
+        try:
+            self._plan = make_plan(terms, [self._order], self.pool)
+        except OutOfTime:
+            return False
         self._workspace = make_elimination_workspace(terms, self._plan)
         self._fixed_labels = self.model.site_mask.copy()
         self._fixed_labels[terms.fixed] = terms.sizes[terms.fixed] - 1
@@ -146,8 +159,7 @@ class Exact:
         factors = self._terms.factors
         axis_offsets = factors.strides * self._fixed_labels[factors.sites]
         entries = factors.origins[:-1] + np.add.reduceat(axis_offsets, factors.starts[:-1])
-        free_sites = self._terms.graph.keys()
-        is_constant = [free_sites.isdisjoint(scope) for scope in self._terms.scopes]
+        is_constant = ~np.logical_or.reduceat(self._terms.is_free[factors.sites], factors.starts[:-1])
         return float(factors.values[entries[is_constant]].sum())
 
     def draws(self, count: int, key: np.uint64) -> Array:

@@ -2,165 +2,278 @@
 
 Eliminating a site runs through a table over it and its neighbours, and then joins those neighbours to one another.
 The new edges are its fill-in. Orders come from the min-fill heuristic, with noise so that attempts differ.
+The searches raise `OutOfTime` if their pool abandons them.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from heapq import heapify, heappop, heappush
-from math import inf, prod
-from typing import NamedTuple
+from collections.abc import Callable
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Neighbours = dict[int, set[int]]
+from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.jit import inline, kernel, routine
+from fieldwalk.compute.workers import WorkerPool, stopped
+from fieldwalk.solvers.elimination_graph import (
+    MAX_NEIGHBOURS,
+    EliminationGraph,
+    count_fill_in,
+    empty_graph,
+    has_overflowed,
+    join,
+    remove,
+    table_entries,
+)
+from fieldwalk.solvers.tournament import Tournament, allocate_tournament, lowest, play_all, set_key
 
-_MAX_NEIGHBOURS = 40  # With more, a table would have over 2⁴⁰ entries, so its size need not be worked out.
 _RELATIVE_NOISE = 1 / 8  # A score's noise is up to 1, which breaks ties, plus this share of the score.
 
 # An attempt at an order takes about as long as eliminating this many entries for each site.
-_ENTRIES_PER_ATTEMPT = 2000
+_ENTRIES_PER_ATTEMPT = 500
 _MAX_ATTEMPTS = 8
 _CHEAP_ENTRIES_PER_SITE = 100  # An order that is cheaper than this is not worth a single attempt.
 
 _UNCOVERED_PRIORITY = 1e3  # How strongly a block prefers to keep the sites that no earlier block has.
 _MAX_OVERLAPPING_BLOCKS = 3  # Later blocks hold only uncovered sites, so that a covering is soon complete.
 
+# The fill-in is not known beforehand. A search that finds too little room for it starts again with more.
+_FIRST_FILL_IN_PER_SITE = 4
+_ROOM_GROWTH = 4
+_WORK_PER_SITE_OR_EDGE = 1000  # Very roughly, in nanoseconds
+
+
+class Neighbours(NamedTuple):
+    """Some of a model's sites, and which of them share a factor."""
+
+    sites: Array
+    """In ascending order."""
+    sizes: Array
+    """The number of labels of each."""
+    pairs: Array
+    """(edges, 2): positions in `sites`. A pair may be listed more than once."""
+
+    def among(self, kept: Array) -> "Neighbours":
+        """The part of the graph on the sites where `kept` is True."""
+        positions = np.cumsum(kept) - 1
+        pairs = self.pairs[kept[self.pairs[:, 0]] & kept[self.pairs[:, 1]]]
+        return Neighbours(self.sites[kept], self.sizes[kept], positions[pairs])
+
 
 class Order(NamedTuple):
-    sites: list[int]
+    sites: Array
     entries: float
     """Of all the tables that elimination runs through. It is infinite if no order was found."""
 
 
-def neighbours(sites: Iterable[int], scopes: Iterable[Sequence[int]]) -> Neighbours:
-    """Which of `sites` share a factor."""
-    graph: Neighbours = {site: set() for site in sites}
-    for scope in scopes:
-        inside = [site for site in scope if site in graph]
-        for site in inside:
-            graph[site].update(inside)
-    for site, others in graph.items():
-        others.discard(site)
-    return graph
+class _Limits(NamedTuple):
+    table_entries: float
+    table_rank: int
+    """A table's rank is its number of sites."""
+    total_entries: float
 
 
-def _copy(graph: Neighbours) -> Neighbours:
-    return {site: set(others) for site, others in graph.items()}
+class _Search(NamedTuple):
+    """The inputs and the workspace of one min-fill search."""
+
+    limits: _Limits
+    noise: Array
+    priorities: Array
+    """Empty if no site may be left out."""
+    by_score: Tournament
+    by_crowding: Tournament
+    """Whose lowest site is the next to leave out."""
+    scored_neighbours: Array
+    order: Array
 
 
-def _table_entries(graph: Neighbours, sizes: Sequence[int], site: int) -> int:
-    return sizes[site] * prod(sizes[other] for other in graph[site])
+@inline
+def _add_edges(task_counters: Array, graph: EliminationGraph, pairs: Array) -> None:
+    for edge in range(len(pairs)):
+        if stopped(task_counters):
+            return
+        join(graph, pairs[edge, 0], pairs[edge, 1])
 
 
-def _remove(graph: Neighbours, site: int, fill_in: bool) -> set[int]:
-    """Take a site out of the graph, and return its neighbours. With `fill_in`, join them to one another."""
-    others = graph.pop(site)
-    for other in others:
-        if fill_in:
-            graph[other] |= others
-        graph[other] -= {site, other}
-    return others
+@routine
+def _score(graph: EliminationGraph, search: _Search, site: int) -> float:
+    """A site's fill-in, in arcs, with noise. It is infinite if the site's table is too large."""
+    degree = graph.degrees[site]
+    if degree >= search.limits.table_rank:
+        return np.inf
+    entries = table_entries(graph, site, search.scored_neighbours)
+    if degree > 0 and entries > search.limits.table_entries:  # A lone site always fits, so that all can be covered.
+        return np.inf
+    n_fill_arcs = 2 * count_fill_in(graph, search.scored_neighbours, degree)
+    return n_fill_arcs + search.noise[site] * (1 + _RELATIVE_NOISE * n_fill_arcs)
+
+
+@inline
+def _crowding_key(graph: EliminationGraph, search: _Search, site: int) -> float:
+    """Lowest for the site with the most neighbours for its priority."""
+    priority = search.priorities[site] if len(search.priorities) else np.inf
+    return -graph.degrees[site] * (1 + search.noise[site]) / priority
+
+
+@kernel
+def _min_fill(
+    task_counters: Array,
+    worker: int,
+    graph: EliminationGraph,
+    pairs: Array,
+    neighbours: Array,
+    total_entries: Array,
+    search: _Search,
+) -> None:
+    """Keep eliminating the site with the lowest score, and list those sites in `search.order`.
+
+    When no site's table fits, fail. But if sites have priorities, leave out the most crowded one, and go on.
+    """
+    _add_edges(task_counters, graph, pairs)
+    for site in range(len(graph.sizes)):
+        if stopped(task_counters):
+            return
+        search.by_score.keys[site] = _score(graph, search, site)
+        search.by_crowding.keys[site] = _crowding_key(graph, search, site)
+    play_all(search.by_score)
+    play_all(search.by_crowding)
+
+    for step in range(len(graph.sizes)):
+        site = lowest(search.by_score)
+        fits = search.by_score.keys[site] < np.inf
+        if fits:
+            search.order[step] = site
+            total_entries[0] += table_entries(graph, site, neighbours)
+        elif len(search.priorities):
+            site = lowest(search.by_crowding)
+        else:
+            total_entries[0] = np.inf
+        if total_entries[0] > search.limits.total_entries:
+            return
+
+        degree = remove(graph, site, fits, neighbours)
+        if stopped(task_counters) or has_overflowed(graph):
+            return
+        set_key(search.by_score, site, np.inf)
+        set_key(search.by_crowding, site, np.inf)
+        for other in neighbours[:degree]:
+            set_key(search.by_score, other, _score(graph, search, other))
+            set_key(search.by_crowding, other, _crowding_key(graph, search, other))
+
+
+@kernel
+def _follow_order(
+    task_counters: Array,
+    worker: int,
+    graph: EliminationGraph,
+    pairs: Array,
+    neighbours: Array,
+    total_entries: Array,
+    order: Array,
+    max_entries: float,
+) -> None:
+    """Count the entries of a given order, giving up beyond `max_entries`."""
+    _add_edges(task_counters, graph, pairs)
+    for site in order:
+        if stopped(task_counters) or has_overflowed(graph):
+            return
+        total_entries[0] += table_entries(graph, site, neighbours)
+        if total_entries[0] > max_entries:
+            return
+        remove(graph, site, True, neighbours)
+
+
+def _eliminate(walk: Callable[..., None], graph: Neighbours, pool: WorkerPool, *arguments: Any) -> float:
+    """Run one of the kernels above on a copy of the graph, and return the entries that it counts."""
+    n_sites = len(graph.sites)
+    if n_sites == 0:
+        return 0.0
+    max_edges = len(graph.pairs) + _FIRST_FILL_IN_PER_SITE * n_sites
+    work = _WORK_PER_SITE_OR_EDGE * (n_sites + len(graph.pairs))
+    neighbours = np.empty(n_sites, np.int64)
+    while True:
+        changing = empty_graph(graph.sizes, max_edges)
+        total_entries = np.zeros(1)
+        if not pool.run(walk, changing, graph.pairs, neighbours, total_entries, *arguments, work=work, tasks=1):
+            raise OutOfTime
+        if changing.n_arcs[0] <= 2 * max_edges:
+            return float(total_entries[0])
+        max_edges *= _ROOM_GROWTH
 
 
 def _min_fill_order(
-    graph: Neighbours,
-    sizes: Sequence[int],
-    random: np.random.Generator,
-    too_large: Callable[[int, int], bool],
-    priorities: dict[int, float] | None = None,
-) -> Order:
-    """Keep eliminating the site with the least fill-in, among those whose table is not `too_large(entries, rank)`.
-
-    When there is none, fail. But if sites have `priorities`, leave out the one with the most neighbours for its
-    priority, and go on.
-    """
-    graph = _copy(graph)
-    noise = dict(zip(graph, random.random(len(graph)).tolist()))
-
-    def score(site: int) -> float:
-        others = graph[site]
-        if len(others) > _MAX_NEIGHBOURS or too_large(_table_entries(graph, sizes, site), len(others) + 1):
-            return inf
-        n_fill_arcs = sum(len(others - graph[other]) - 1 for other in others)  # The difference has `other` itself.
-        return n_fill_arcs + noise[site] * (1 + _RELATIVE_NOISE * n_fill_arcs)
-
-    scores = {site: score(site) for site in graph}
-    queue = [(site_score, site) for site, site_score in scores.items()]
-    heapify(queue)
-    order = []
-    entries = 0.0
-    while graph:
-        best_score, site = heappop(queue)
-        if site not in graph or scores[site] != best_score:  # This entry of the queue is out of date.
-            continue
-        fits = best_score < inf
-        if fits:
-            order.append(site)
-            entries += _table_entries(graph, sizes, site)
-        elif priorities is None:
-            return Order(order, inf)
-        else:
-            heappush(queue, (best_score, site))
-            site = max(graph, key=lambda other: len(graph[other]) * (1 + noise[other]) / priorities[other])
-        for other in _remove(graph, site, fill_in=fits):
-            scores[other] = score(other)
-            heappush(queue, (scores[other], other))
-    return Order(order, entries)
+    graph: Neighbours, random: np.random.Generator, limits: _Limits, priorities: Array, pool: WorkerPool
+) -> tuple[Array, float]:
+    """The positions in `graph.sites` of the sites that `_min_fill` eliminates, in order, and their tables' entries."""
+    n_sites = len(graph.sites)
+    search = _Search(
+        limits=limits,
+        noise=random.random(n_sites),
+        priorities=priorities,
+        by_score=allocate_tournament(n_sites),
+        by_crowding=allocate_tournament(n_sites),
+        scored_neighbours=np.empty(MAX_NEIGHBOURS, np.int64),
+        order=np.full(n_sites, -1),  # It stays negative at the steps that leave a site out.
+    )
+    entries = _eliminate(_min_fill, graph, pool, search)
+    return search.order[search.order >= 0], entries
 
 
-def _measure_order(graph: Neighbours, sizes: Sequence[int], sites: list[int], max_entries: float) -> Order:
-    """Count the entries of a given order, giving up beyond `max_entries`."""
-    graph = _copy(graph)
-    entries = 0.0
-    for site in sites:
-        entries += _table_entries(graph, sizes, site)
-        if entries > max_entries:
-            return Order(sites, inf)
-        _remove(graph, site, fill_in=True)
-    return Order(sites, entries)
-
-
-def _exceeds(max_entries: float, entries: int, rank: int) -> bool:
-    return entries > max_entries
-
-
-def best_order(graph: Neighbours, sizes: Sequence[int], suggestion: list[int], max_entries: float) -> Order:
+def best_order(graph: Neighbours, suggestion: Array, max_entries: float, pool: WorkerPool) -> Order:
     """The cheapest of the suggested order and some min-fill ones. Its entries are `inf` if all are over the limit."""
     random = np.random.default_rng(0)
-    best = _measure_order(graph, sizes, suggestion, max_entries)
+    n_sites = len(graph.sites)
+    entries = _eliminate(_follow_order, graph, pool, np.searchsorted(graph.sites, suggestion), float(max_entries))
+    best = Order(suggestion, entries if entries <= max_entries else inf)
     for attempt in range(_MAX_ATTEMPTS):
-        limit = min(max_entries, best.entries)
-        search_entries = _ENTRIES_PER_ATTEMPT * len(graph) * attempt
+        limit = float(min(max_entries, best.entries))
+        search_entries = _ENTRIES_PER_ATTEMPT * n_sites * attempt
         search_is_too_long = 2 * search_entries > limit  # It has taken half as long as the elimination would.
-        if search_is_too_long or best.entries < _CHEAP_ENTRIES_PER_SITE * len(graph):
+        if search_is_too_long or best.entries <= _CHEAP_ENTRIES_PER_SITE * n_sites:
             break
-        order = _min_fill_order(graph, sizes, random, partial(_exceeds, limit))
-        if order.entries < limit:
-            best = order
+        limits = _Limits(table_entries=limit, table_rank=MAX_NEIGHBOURS + 1, total_entries=limit)
+        order, entries = _min_fill_order(graph, random, limits, priorities=np.zeros(0), pool=pool)
+        if entries < limit:
+            best = Order(graph.sites[order], entries)
     return best
 
 
 def covering(
-    graph: Neighbours, sizes: Sequence[int], random: np.random.Generator, entries: float, rank: int
-) -> list[list[int]]:
+    graph: Neighbours, random: np.random.Generator, entries: float, rank: int, pool: WorkerPool
+) -> list[Array]:
     """Overlapping blocks that cover the sites, each in an order whose tables keep within `entries` and `rank`.
 
     A table's rank is its number of sites.
     """
-
-    def too_large(table_entries: int, table_rank: int) -> bool:
-        # A table over one site is always allowed, so that every site can be covered.
-        return table_rank > 1 and (table_entries > entries or table_rank > rank)
-
-    blocks: list[list[int]] = []
-    uncovered = set(graph)
-    while uncovered:
-        priorities = {site: _UNCOVERED_PRIORITY if site in uncovered else 1.0 for site in graph}
-        if len(blocks) < _MAX_OVERLAPPING_BLOCKS:
-            subgraph = graph
-        else:
-            subgraph = {site: graph[site] & uncovered for site in sorted(uncovered)}
-        block = _min_fill_order(subgraph, sizes, random, too_large, priorities).sites
-        blocks.append(block)
-        uncovered.difference_update(block)
+    limits = _Limits(table_entries=float(entries), table_rank=min(rank, MAX_NEIGHBOURS + 1), total_entries=inf)
+    blocks: list[Array] = []
+    uncovered = np.ones(len(graph.sites), bool)
+    while uncovered.any():
+        if len(blocks) >= _MAX_OVERLAPPING_BLOCKS:
+            graph = graph.among(uncovered)
+            uncovered = uncovered[uncovered]
+        block, _ = _min_fill_order(graph, random, limits, np.where(uncovered, _UNCOVERED_PRIORITY, 1.0), pool)
+        blocks.append(graph.sites[block])
+        uncovered[block] = False
     return blocks
+
+
+@kernel
+def _colour_greedily(pairs: Array, colours: Array, taken_for: Array) -> None:
+    """Give each site the lowest colour that no earlier neighbour has. `pairs` are (earlier, later), sorted by later."""
+    edge = 0
+    for site in range(len(colours)):
+        while edge < len(pairs) and pairs[edge, 1] == site:
+            taken_for[colours[pairs[edge, 0]]] = site
+            edge += 1
+        colours[site] = 0
+        while taken_for[colours[site]] == site:
+            colours[site] += 1
+
+
+def independent_sets(graph: Neighbours) -> list[Array]:
+    """Blocks of sites that share no factor, by greedy colouring."""
+    pairs = np.sort(graph.pairs, axis=1)
+    colours = np.empty(len(graph.sites), np.int64)
+    _colour_greedily(pairs[np.argsort(pairs[:, 1])], colours, np.full(len(colours), -1))
+    return [graph.sites[colours == colour] for colour in range(colours.max(initial=-1) + 1)]

@@ -31,7 +31,7 @@ _MAX_BLOCK_ENTRIES = 2**15  # Blocks stop growing once they reach this.
 _BLOCK_GROWTH = 8
 _FAILURES_PER_BLOCK_SIZE = 16
 _MAX_BLOCK_RANK = 64  # So high that only the entries limit a block.
-_BLOCK_PLANNING_WORK_PER_SITE = 5e5
+_BLOCK_PLANNING_WORK_PER_SITE = 3e4
 
 # Without a time limit, the search ends after this much work, or after more while rounds seldom fail.
 _BUDGET = 1e9
@@ -43,6 +43,7 @@ _MIN_RELATIVE_GAIN = 1e-9  # A round fails unless it gains more than this share 
 _FIRST_ANNEALING_WORK = 3e6
 _MAX_ANNEALING_WORK = 3e8
 _ANNEALING_GROWTH = 1.25
+_MAX_GROWTHS = 100  # More than reach that limit. Thousands would overflow.
 _ANNEALING_SHARES = (0.2, 1)
 _MIN_SWEEPS = 4
 _QUENCH_SWEEPS = 6  # Sweeps of blocks at a temperature of 0, which end each annealing
@@ -117,7 +118,8 @@ def anneal_repeatedly(search: Search) -> str:
             failures_before_growth = failures + _FAILURES_PER_BLOCK_SIZE
             work += _BLOCK_PLANNING_WORK_PER_SITE * len(model.site_mask)
 
-        max_annealing_work = min(_FIRST_ANNEALING_WORK * _ANNEALING_GROWTH**failures, _MAX_ANNEALING_WORK)
+        n_growths = min(failures, _MAX_GROWTHS)
+        max_annealing_work = min(_FIRST_ANNEALING_WORK * _ANNEALING_GROWTH**n_growths, _MAX_ANNEALING_WORK)
         annealing_work = max_annealing_work * search.run.random.uniform(*_ANNEALING_SHARES)
         annealings = []
         for sampler in (blocks, scanline or blocks):

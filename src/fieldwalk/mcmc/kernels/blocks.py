@@ -18,10 +18,11 @@ from fieldwalk.mcmc.kernels.move import Move
 from fieldwalk.models.field import Field, energy_of
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.elimination import EliminationWorkspace, draw_block, eliminate, make_elimination_workspace
-from fieldwalk.solvers.elimination_plan import Plan, Terms, make_plan
-from fieldwalk.solvers.ordering import covering
+from fieldwalk.solvers.elimination_plan import Plan, make_plan
+from fieldwalk.solvers.elimination_terms import Terms
+from fieldwalk.solvers.ordering import covering, independent_sets
 
-# More coverings put the blocks' borders in more places, but each is a search in Python.
+# More coverings put the blocks' borders in more places, but each takes a search.
 _MAX_COVERINGS = 6
 _MAX_COVERED_SITES = 6000  # Over all coverings together, so that large models have fewer.
 
@@ -84,17 +85,20 @@ class Blocks(SerialKernel):
     """The `Kernel` that draws as `move` says from blocks whose tables have at most `entries` entries and `rank` axes.
 
     A rank of 1 gives independent sites, and 2 gives trees. With `partial`, `entries` is lowered until no block is the
-    whole model.
+    whole model. Planning raises `OutOfTime` if a `pool` is given and its time runs out.
     """
 
-    def __init__(self, model: Model, move: Move, entries: float, rank: int, partial: bool = False) -> None:
+    def __init__(
+        self, model: Model, move: Move, entries: float, rank: int, partial: bool = False, pool: WorkerPool | None = None
+    ) -> None:
         self.model = model
         self._terms = Terms(model)
+        pool = pool or WorkerPool(1)
         if rank > 1:
-            coverings = _random_coverings(self._terms, entries, rank, partial)
+            coverings = _random_coverings(self._terms, entries, rank, partial, pool)
         else:
-            coverings = [_independent_sets(self._terms.graph)]
-        plan = make_plan(self._terms, [block for blocks in coverings for block in blocks])
+            coverings = [independent_sets(self._terms.graph)]
+        plan = make_plan(self._terms, [block for blocks in coverings for block in blocks], pool)
         starts = np.cumsum([0, *map(len, coverings)])
         self._coverings = _Coverings(plan, starts, self._terms.fixed, move)
         elimination_effort = _elimination_effort(plan) / len(coverings)
@@ -107,29 +111,18 @@ class Blocks(SerialKernel):
         pool.run(_sweeps, *arguments, work=self.effort * len(betas), tasks=1)
 
 
-def _random_coverings(terms: Terms, entries: float, rank: int, partial: bool) -> list[list[list[int]]]:
+def _random_coverings(terms: Terms, entries: float, rank: int, partial: bool, pool: WorkerPool) -> list[list[Array]]:
     """Several coverings, or one if a single block holds the whole model."""
     random = np.random.default_rng(0)  # The blocks depend on the model alone, not on the caller's seed.
     graph = terms.graph
-    sizes = terms.sizes.tolist()
-    has_edges = any(graph.values())
-    first = covering(graph, sizes, random, entries, rank)
-    while partial and has_edges and len(first) == 1:
+    first = covering(graph, random, entries, rank, pool)
+    while partial and len(graph.pairs) and len(first) == 1:
         entries /= 2
-        first = covering(graph, sizes, random, entries, rank)
+        first = covering(graph, random, entries, rank, pool)
     if len(first) <= 1:
         return [first]
-    count = int(np.clip(_MAX_COVERED_SITES // (len(graph) + 1), 1, _MAX_COVERINGS))
-    return [first] + [covering(graph, sizes, random, entries, rank) for _ in range(count - 1)]
-
-
-def _independent_sets(graph: dict[int, set[int]]) -> list[list[int]]:
-    """Blocks of sites that share no factor, by greedy colouring."""
-    colours: dict[int, int] = {}
-    for site, neighbours in graph.items():
-        taken = {colours.get(neighbour) for neighbour in neighbours}
-        colours[site] = min(set(range(len(neighbours) + 1)) - taken)
-    return [[site for site in graph if colours[site] == colour] for colour in set(colours.values())]
+    count = int(np.clip(_MAX_COVERED_SITES // (len(graph.sites) + 1), 1, _MAX_COVERINGS))
+    return [first] + [covering(graph, random, entries, rank, pool) for _ in range(count - 1)]
 
 
 def _elimination_effort(plan: Plan) -> float:
