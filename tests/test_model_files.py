@@ -1,6 +1,8 @@
 """UAI, OpenGM and .npz files: round trips, the ways people save them, and damage."""
 
 import gzip
+import subprocess
+import sys
 import zipfile
 
 import h5py
@@ -177,3 +179,31 @@ def test_a_uai_model_with_evidence_matches_its_published_answers(data):
     exact = np.array(stem.with_suffix(".uai.MAR").read_text().split()[2:], float).reshape(-1, 3)[:, 1:]
     np.testing.assert_allclose(post.marginals, exact, atol=1e-6)
     assert post.log_z / np.log(10) == pytest.approx(-5.86181, abs=1e-5)
+
+
+_SAVE_WITH_LITTLE_ROOM = """
+import pathlib, resource, sys
+import numpy as np
+import fieldwalk as fw
+
+model = fw.Grid(np.random.default_rng(0).random((20, 20, 3)), fw.Potts(1))
+_, hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+for suffix in (".h5", ".npz", ".uai", ".uai.gz"):
+    path = pathlib.Path(sys.argv[1], "model" + suffix)
+    model.save(path)
+    old = path.read_bytes()
+    for room in (0, 100, 4096, len(old) // 2, len(old) - 20):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, hard_limit))
+        try:
+            model.save(path)
+        except OSError:
+            print("kept" if path.read_bytes() == old else "damaged")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (hard_limit, hard_limit))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on a file's size")
+def test_saving_on_a_full_disk_is_an_error_that_leaves_the_old_file(tmp_path):
+    done = subprocess.run([sys.executable, "-c", _SAVE_WITH_LITTLE_ROOM, tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()) == (0, ["kept"] * 20), done.stderr
+    assert len(list(tmp_path.iterdir())) == 4

@@ -1,6 +1,7 @@
 """OpenGM2's HDF5 files. They do not record whether factors add or multiply; here they are costs that add."""
 
 from collections.abc import Callable
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -169,7 +170,11 @@ def write_opengm(path: PathLike, sizes: list[int], factors: list[tuple[tuple[int
         "factors": listed,
         f"function-id-{_EXPLICIT}/indices": [number for shape, _ in numbers for number in (len(shape), *shape)],
     }
-    with replacing(path) as partial, h5py.File(partial, "w") as file:
+    # HDF5 can crash the interpreter when one of its own writes fails, as on a full disk, so it writes to memory.
+    contents = BytesIO()
+    with h5py.File(contents, "w") as file:
         for name, values in wholes.items():
             file[f"gm/{name}"] = np.array(values, np.uint64)
         file[f"gm/function-id-{_EXPLICIT}/values"] = np.frombuffer(b"".join(data for _, data in numbers))
+    with replacing(path) as partial:
+        partial.write_bytes(contents.getbuffer())
