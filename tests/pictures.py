@@ -98,3 +98,23 @@ def pair_order(depth, truth):
     far, near = np.random.default_rng(0).choice(np.flatnonzero(truth), (2, 400_000))
     far, near = (side[truth.flat[far] > 1.1 * truth.flat[near]][:20_000] for side in (far, near))
     return (np.sign(depth.flat[far] - depth.flat[near]).mean() + 1) / 2
+
+
+MASKS = ("disc", "wedge", "holes", "stripes", "specks")
+
+
+def mask(kind, shape):
+    """Where there is data, under one of the `MASKS`."""
+    rows, columns = shape[:2]
+    y, x = np.indices((rows, columns))
+    random = np.random.default_rng(0)
+    if kind == "disc":
+        return np.hypot(y / rows - 0.5, x / columns - 0.5) < 0.45
+    if kind == "wedge":
+        return y / rows + x / columns > 0.7
+    if kind == "holes":
+        field = ndimage.gaussian_filter(random.normal(size=y.shape), rows / 25)
+        return field < np.quantile(field, 0.8)
+    if kind == "stripes":
+        return (y + x // 8) % 40 >= 8
+    return random.random(y.shape) > 0.1

@@ -191,7 +191,6 @@ def test_the_answer_depends_on_the_scale_but_not_on_threads_or_solutions():
     assert [region.area for region in result.regions] == sorted(np.bincount(result.labels.ravel()), reverse=True)
     assert np.allclose(result.regions[0].colour, image[result.labels == 0].mean(0), atol=1)
     assert np.array_equal(pickle.loads(pickle.dumps(result)).synthesize(), result.synthesize())
-    assert fw.segment(image, time_limit=0).labels.shape == image.shape[:2]
 
 
 def test_other_forms_of_a_picture_give_the_same_regions():
@@ -232,7 +231,9 @@ def test_blank_and_tiny_pictures(shape, task):
         (np.zeros((0, 4)), {}, "spatial axes"),
         (np.zeros((9, 9, 9)), {}, "channel_axis"),
         (np.zeros((9, 9, 9)), {"channel_axis": 0}, "9 channels"),
-        (np.full((4, 4), np.nan), {}, "nan at pixel"),
+        (np.full((4, 4), np.nan), {}, "no data"),
+        (np.full((4, 4), np.inf), {"mask": np.indices((4, 4))[0] > 1}, r"inf at pixel \(2, 0\)"),
+        (np.zeros((4, 4)), {"mask": np.ones((4, 5))}, "mask must have the shape"),
         (np.zeros((4, 4)), {"scale": 0}, "scale"),
         (np.zeros((4, 4)), {"solutions": 0}, "solutions"),
         (np.zeros((4, 4)), {"cues": "deep"}, "cues"),

@@ -14,5 +14,6 @@ def label_colours() -> Array:
 
 
 def coloured(values: Array) -> Array:
-    """A quantity as a uint8 picture, scaled to its own range."""
-    return colormaps["turbo"]((values - values.min()) / (np.ptp(values) or 1), bytes=True)[..., :3]
+    """A quantity as a uint8 picture, scaled to its own range. NaN is black."""
+    low = np.nanmin(values)
+    return colormaps["turbo"]((values - low) / (np.nanmax(values) - low or 1), bytes=True)[..., :3]

@@ -5,15 +5,25 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.patches import Circle, Rectangle
-from skimage.segmentation import find_boundaries
 
+from fieldwalk.compute.aliases import Array
 from fieldwalk.display.colours import label_colours
+
+
+def _beside_another_region(labels: Array) -> Array:
+    """No data, which is negative, is not a region."""
+    marked = np.zeros(labels.shape, bool)
+    for lines, marks in ((labels, marked), (labels.T, marked.T)):
+        differ = (lines[1:] != lines[:-1]) & (np.minimum(lines[1:], lines[:-1]) >= 0)
+        marks[1:] |= differ
+        marks[:-1] |= differ
+    return marked
 
 
 def borders(result: Any, axes: Any) -> None:
     step = max(result.labels.shape) // 700 + 1
     (height, width) = result.labels.shape
-    marked = find_boundaries(result.labels[::step, ::step])
+    marked = _beside_another_region(result.labels[::step, ::step])
     axes.imshow(marked[..., None] * np.array([1, 0.9, 0, 1]), extent=(-0.5, width - 0.5, height - 0.5, -0.5))
 
 

@@ -24,7 +24,8 @@ def _draw_pixels(axes: Any, values: Array, kind: str) -> None:
     step = max(rows, columns) // _MAX_SIDE + 1
     values = values[::step, ::step]
     if kind == "picture":
-        axes.imshow(displayable(values), extent=extent)
+        white_where_masked = np.where(np.isnan(values).any(axis=-1, keepdims=True), 1, displayable(values))
+        axes.imshow(white_where_masked, extent=extent)
     elif kind == "colours":
         axes.imshow(values, extent=extent, interpolation="nearest")
     elif kind == "labels" and values.max() < _DISTINCT_COLOURS:

@@ -13,6 +13,8 @@ _VIEWPOINTS = ((-35, 10), (0, 35), (35, 10))  # Degrees to the side, and from ab
 
 def draw_views(shape: Any, picture: Array | None, axes: Any) -> None:
     """Side by side: in the colours of `picture`, or with none as a frame of edges that fade with distance."""
+    if not len(shape.vertices):
+        return
     centred = shape.vertices - shape.vertices.mean(axis=0)
     size = np.ptp(shape.vertices, axis=0).max() + 1
     for number, angles in enumerate(_VIEWPOINTS):
@@ -29,6 +31,6 @@ def draw_views(shape: Any, picture: Array | None, axes: Any) -> None:
             )
         elif faces:
             x, y = np.rint(shape.vertices[faces, :2].mean(axis=1)).astype(int).T
-            axes.add_collection(PolyCollection(places[faces], color=picture[y, x], lw=0.3))
+            axes.add_collection(PolyCollection(places[faces], color=np.nan_to_num(picture[y, x], nan=1), lw=0.3))
     axes.set_aspect("equal")
     axes.autoscale_view()

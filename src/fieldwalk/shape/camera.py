@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred
+from fieldwalk.parsing.coverage import Coverage
 
 FIRST_LEVEL_AXIS, DOWN_AXIS, SECOND_LEVEL_AXIS = range(3)
 
@@ -26,6 +27,7 @@ _CONTRAST_POWER = 0.25
 _COHERENCE_POWER = 8
 _MIN_STRENGTH = 0.02
 _SIDE_PER_MARGIN = 40  # Many photographs have a frame, so a fortieth of the shorter side is ignored all round.
+_GAP_MARGIN = 4  # Nearer than this to no-data, the blurs would mix an edge with its reflection.
 _PIXELS_PER_EDGE = 12  # At most a twelfth of the pixels are edges,
 _MAX_VOTERS = 2000  # and these are thinned to bound the search's time.
 
@@ -81,7 +83,7 @@ class EdgeVotes(NamedTuple):
     """How well each pixel's edge points along each of the camera's axes, from 0 to 1."""
 
 
-def _find_edges(lightness: Array) -> tuple[Array, Array]:
+def _find_edges(lightness: Array, coverage: Coverage) -> tuple[Array, Array]:
     """The flat indices of pixels on straight edges, and the angle of the gradient at each."""
     smooth = blurred(np.log(lightness + _BLACK_OFFSET), _GRADIENT_BLUR)
     # The padding lets a picture that is one pixel wide have a gradient.
@@ -92,8 +94,9 @@ def _find_edges(lightness: Array) -> tuple[Array, Array]:
     strength = abs(tensor) ** _CONTRAST_POWER * coherence**_COHERENCE_POWER
     margin = min(lightness.shape) // _SIDE_PER_MARGIN
     strength *= np.pad(np.ones(np.subtract(lightness.shape, 2 * margin)), margin)
+    strength *= coverage.clear_of_gaps(_GAP_MARGIN)
 
-    strongest = np.argsort(-strength, axis=None, kind="stable")[: strength.size // _PIXELS_PER_EDGE]
+    strongest = np.argsort(-strength, axis=None, kind="stable")[: coverage.count // _PIXELS_PER_EDGE]
     stride = len(strongest) // _MAX_VOTERS + 1
     pixels = strongest[strength.flat[strongest] > _MIN_STRENGTH][::stride]
     return pixels, np.angle(tensor.flat[pixels]) / 2
@@ -124,9 +127,9 @@ def _most_probable(candidates: Array, normals: Array, rays: Array, stride: int =
     return candidates[(log_likelihoods + log_priors).argmax()]
 
 
-def find_camera(lightness: Array) -> tuple[Camera, EdgeVotes]:
+def find_camera(lightness: Array, coverage: Coverage) -> tuple[Camera, EdgeVotes]:
     """The likeliest camera, and how the edges voted for its axes."""
-    pixels, gradient_angles = _find_edges(lightness)
+    pixels, gradient_angles = _find_edges(lightness, coverage)
     y, x = np.divmod(pixels, lightness.shape[1])
     rays = Camera(lightness.shape, np.eye(3)).rays(x.astype(float), y.astype(float))
     tangents = np.column_stack([-np.sin(gradient_angles), np.cos(gradient_angles), np.zeros_like(gradient_angles)])

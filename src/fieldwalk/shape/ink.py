@@ -12,6 +12,7 @@ from skimage import filters, measure, morphology
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred
+from fieldwalk.parsing.coverage import Coverage
 
 # Blurs, in pixels. More suppresses noise, and less keeps close lines apart.
 _CONTRAST_BLUR = 0.8
@@ -54,7 +55,9 @@ class Ink(NamedTuple):
 
     mask: Array
     strength: Array
-    """From −1 on paper to 1 on ink."""
+    """From −1 on paper to 1 on ink, and 0 where there is no data."""
+    unseen: Array
+    """The gaps in the data, behind which a line may run on."""
     width: float
     """Of a line, in pixels."""
     shaded: bool
@@ -103,35 +106,41 @@ def _is_blank_paper(border_contrast: Array, ink_contrast: float, noise: float, s
     return bool(even_border and noise < _MAX_NOISE_SHARE * ink_contrast)
 
 
-def _explains_edges(mask: Array, is_edge: Array) -> bool:
+def _explains_edges(mask: Array, is_edge: Array, coverage: Coverage) -> bool:
     """Whether the ink is sparse, and yet nearly all of the picture's edges are beside it."""
-    stray = is_edge & ~ndimage.maximum_filter(mask, _STRAY_WINDOW)
-    return bool(mask.any() and mask.mean() < _MAX_INK_COVER and stray.sum() < _MAX_STRAY_SHARE * mask.sum())
+    stray = is_edge & coverage.valid & ~ndimage.maximum_filter(mask, _STRAY_WINDOW)
+    return bool(
+        mask.any() and coverage.listed(mask).mean() < _MAX_INK_COVER and stray.sum() < _MAX_STRAY_SHARE * mask.sum()
+    )
 
 
-def find_ink(rgb: Array) -> Ink:
-    """Whatever differs from the paper by about half as much as a line does."""
+def find_ink(rgb: Array, coverage: Coverage) -> Ink:
+    """Whatever differs from the paper by about half as much as a line does. No-data has the nearest data's colour."""
     contrast, border_contrast = _contrasts(rgb)
-    noise = _NOISE_PER_QUANTILE * np.quantile(contrast, _NOISE_QUANTILE)
-    ink_contrast = np.quantile(contrast, _INK_QUANTILE)
-    threshold = _threshold(contrast, ink_contrast, noise)
-    mask = _without_specks_or_pinholes(contrast > threshold)
+    contrasts = coverage.listed(contrast)
+    noise = _NOISE_PER_QUANTILE * np.quantile(contrasts, _NOISE_QUANTILE)
+    ink_contrast = np.quantile(contrasts, _INK_QUANTILE)
+    threshold = _threshold(contrasts, ink_contrast, noise)
+    seen = coverage.bridged
+    mask = _without_specks_or_pinholes(seen & (contrast > threshold))
 
     radius = ndimage.distance_transform_cdt(mask).max()
     shaded = bool(radius > max(_MAX_LINE_RADIUS, max(mask.shape) / _SIDE_PER_LINE_RADIUS))
     gradient = _gradient_magnitude(rgb)
-    min_gradient = max(_NOISE_MARGIN * np.median(gradient), _MIN_GRADIENT_SHARE * gradient.max(), _MIN_GRADIENT)
+    gradients = coverage.listed(gradient)
+    min_gradient = max(_NOISE_MARGIN * np.median(gradients), _MIN_GRADIENT_SHARE * gradients.max(), _MIN_GRADIENT)
     if shaded:
         local_minimum = _MIN_SHARE_OF_NEIGHBOURS * ndimage.maximum_filter(gradient, size=3)
-        mask = _without_specks_or_pinholes(gradient > np.maximum(min_gradient, local_minimum))
+        mask = _without_specks_or_pinholes(seen & (gradient > np.maximum(min_gradient, local_minimum)))
 
     blank_paper = _is_blank_paper(border_contrast, ink_contrast, noise, shaded)
     length = morphology.skeletonize(mask).sum() * _LENGTH_PER_SKELETON_PIXEL
     strength = 2 * (contrast / threshold - 1)  # −1 at half the threshold, and 1 at one and a half
     return Ink(
         mask=mask,
-        strength=strength.clip(-1, 1).astype(np.float32),
+        strength=np.where(seen, strength.clip(-1, 1), 0).astype(np.float32),
+        unseen=~seen,
         width=mask.sum() / max(length, 1),
         shaded=shaded,
-        plain=blank_paper and _explains_edges(mask, gradient > min_gradient),
+        plain=blank_paper and _explains_edges(mask, gradient > min_gradient, coverage),
     )

@@ -40,14 +40,14 @@ _SEARCH_MARGIN = 25
 _T_JUNCTION_MARGIN = 3
 
 
-def _inked_length(inked: Array, start: complex, direction: complex) -> int:
-    """How many whole pixels one can go from `start` before leaving the ink."""
-    steps = np.arange(0, np.hypot(*inked.shape), 1.0)
-    on_paper = sample(inked, start + direction * steps) < 0.5
-    return int(on_paper.argmax())
+def _inked_length(inked: Array, passable: Array, start: complex, direction: complex) -> int:
+    """How many whole pixels one can go from `start` to the last ink before any paper. No-data is neither."""
+    places = start + direction * np.arange(0, np.hypot(*inked.shape), 1.0)
+    before_paper = places[: (sample(passable, places) < 0.5).argmax()]
+    return int(np.flatnonzero(sample(inked, before_paper) >= 0.5).max(initial=-1)) + 1
 
 
-def _grow_line(seed: Array, points: Array, inked: Array) -> Array:
+def _grow_line(seed: Array, points: Array, inked: Array, passable: Array) -> Array:
     """The line through the skeleton's `points` near a seed, as far as the ink goes each way."""
     line = seed
     for max_distance in _INLIER_DISTANCES:
@@ -59,8 +59,8 @@ def _grow_line(seed: Array, points: Array, inked: Array) -> Array:
         direction = np.exp(0.5j * np.angle(np.square(inliers - centroid).sum()))
         seed_position = ((seed.mean() - centroid) / direction).real
         middle = centroid + direction * seed_position
-        backward = _inked_length(inked, middle, -direction)
-        forward = _inked_length(inked, middle, direction)
+        backward = _inked_length(inked, passable, middle, -direction)
+        forward = _inked_length(inked, passable, middle, direction)
         if min(backward, forward) == 0:
             break
         line = middle + direction * np.array([-backward, forward])
@@ -79,9 +79,10 @@ def find_lines(paths: list[Array], ink: Ink) -> Array:
     """The two ends of each straight edge that the paths follow, found longest first."""
     points = np.concatenate(paths)
     inked = ink.mask.astype(np.float32)
+    passable = (ink.mask | ink.unseen).astype(np.float32)
     # A blank border ends every line that would leave the picture.
-    inked[[0, -1], :] = 0
-    inked[:, [0, -1]] = 0
+    passable[[0, -1], :] = 0
+    passable[:, [0, -1]] = 0
     seeds = []
     for path in paths:
         seeds += [path[first : last + 1] for first, last in pairwise(simplify(path, _STRAIGHTNESS))]
@@ -90,7 +91,7 @@ def find_lines(paths: list[Array], ink: Ink) -> Array:
     for seed in sorted(seeds, key=len, reverse=True):
         if _is_worth_growing(seed, lines, ink.width):
             trim = len(seed) // _TRIMMED_PARTS
-            line = _grow_line(seed[[trim, -1 - trim]], points, inked)
+            line = _grow_line(seed[[trim, -1 - trim]], points, inked, passable)
             if abs(line[1] - line[0]) > _MIN_LENGTH_IN_WIDTHS * ink.width + _MIN_LENGTH_MARGIN:
                 lines.append(line)
     return np.array(lines, complex).reshape(-1, 2)

@@ -13,6 +13,7 @@ from fieldwalk.inference.methods import make_sampler
 from fieldwalk.mcmc.alternatives import k_adventurers
 from fieldwalk.mcmc.contract import State
 from fieldwalk.mcmc.runner import Schedule, ScheduledChain, chain_keys, run_chains
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.shape.camera import Camera
 from fieldwalk.shape.geometry import unique_edges
 from fieldwalk.shape.mesh import Shape
@@ -38,7 +39,18 @@ def _grid_triangles(grid: tuple[int, int]) -> Array:
     return np.vstack([lower, upper])
 
 
-def _mesh(log_depth: Array, camera: Camera, weight: float) -> Shape:
+def _clear_triangles(triangles: Array, grid: tuple[int, int], coverage: Coverage) -> Array:
+    """Whether each of `_grid_triangles` lies in a square that has no gap in it. Pinholes do not count."""
+    gaps = ~coverage.bridged
+    for axis, vertices in enumerate(grid):
+        # A square runs from one line of vertices to the next, and includes both.
+        lines = ((np.arange(vertices) + 0.5) * gaps.shape[axis] / vertices).astype(int)
+        gaps = np.logical_or.reduceat(gaps, lines, axis) | gaps.take(np.roll(lines, -1), axis)
+    top_left = triangles[:, 0]
+    return ~gaps.ravel()[top_left]
+
+
+def _mesh(log_depth: Array, camera: Camera, coverage: Coverage, weight: float) -> Shape:
     """A mesh over the picture that `camera` took. At the median depth, a step in z is as long as one in x."""
     height, width = camera.shape[:2]
     grid = scaled_shape(camera.shape, min(_MESH_SIDE / max(height, width), 1))
@@ -46,17 +58,20 @@ def _mesh(log_depth: Array, camera: Camera, weight: float) -> Shape:
     x = (columns + 0.5) * width / grid[1] - 0.5
     y = (rows + 0.5) * height / grid[0] - 0.5
     log_depths = resized_labels(log_depth, grid).ravel()
-    z = camera.focal_length * np.exp(log_depths - np.median(log_depths))
+    has_data = coverage.valid[coverage.pixels_under(np.column_stack([x, y]))]
+    z = camera.focal_length * np.exp(log_depths - np.median(log_depths[has_data] if has_data.any() else log_depths))
 
     triangles = _grid_triangles(grid)
-    triangles = triangles[np.ptp(log_depths[triangles], axis=1) < _MAX_TRIANGLE_SPAN]
+    kept = np.ptp(log_depths[triangles], axis=1) < _MAX_TRIANGLE_SPAN
+    kept &= has_data[triangles].all(axis=1) & _clear_triangles(triangles, grid, coverage)
+    triangles = (np.cumsum(has_data) - 1)[triangles[kept]]
     sides = np.column_stack([triangles.ravel(), np.roll(triangles, -1, axis=1).ravel()])
     return Shape(
-        vertices=np.column_stack([x, y, z]),
+        vertices=np.column_stack([x, y, z])[has_data],
         edges=unique_edges(sides),
         faces=triangles.tolist(),
         curves=[],
-        hidden=np.zeros(len(x), bool),
+        hidden=np.zeros(has_data.sum(), bool),
         weight=weight,
     )
 
@@ -93,12 +108,12 @@ class Relief:
         counts = np.array([np.count_nonzero(sampled_kinds == kind, axis=0) for kind in KINDS])
         return counts.argmax(axis=0).astype(np.uint8)[self.surfaces.regions.map]
 
-    def solutions(self, count: int, camera: Camera) -> list[Shape]:
+    def solutions(self, count: int, camera: Camera, coverage: Coverage) -> list[Shape]:
         """Up to `count` meshes, from samples that differ in their regions' log depths."""
         areas = self.surfaces.regions.areas
         log_depths = self.surfaces.centre_log_depths[np.arange(len(areas)), self.samples]
         rows, weights = k_adventurers(cdist(log_depths, log_depths, w=areas), count)
         return [
-            _mesh(self.surfaces.log_depth(labels), camera, weight)
+            _mesh(self.surfaces.log_depth(labels), camera, coverage, weight)
             for labels, weight in zip(self.samples[rows], weights.tolist())
         ]

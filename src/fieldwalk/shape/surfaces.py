@@ -13,6 +13,7 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred, totals
 from fieldwalk.models.graph import Graph
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.atoms import Atoms
 from fieldwalk.parsing.regions.posterior import Cues
 from fieldwalk.shape.camera import DOWN_AXIS, FIRST_LEVEL_AXIS, SECOND_LEVEL_AXIS, find_camera
@@ -91,24 +92,26 @@ def _log_depth(planes: Array, rays: Array) -> Array:
     return -np.log(inverse_depths.clip(1 / _MAX_DEPTH, 1 / _MIN_DEPTH))
 
 
-def _region_means(regions: Atoms, values: Array) -> Array:
-    return np.bincount(regions.map.ravel(), values.ravel()) / regions.areas
-
-
 def _accumulate_upwards(operation: np.ufunc, values: Array) -> Array:
     """At each pixel, the sum or the maximum of its column from the bottom up to it."""
     return np.flipud(operation.accumulate(np.flipud(values)))
 
 
-def _ground_costs(regions: Atoms, boundary: Array, upright_edges: Array, appearances: Array) -> Array:
+def _ground_costs(
+    regions: Atoms, coverage: Coverage, boundary: Array, upright_edges: Array, appearances: Array
+) -> Array:
     """The ground is low in the picture, with no strong border or upright edge below it, and looks the same all over."""
+
+    def region_means(values: Array) -> Array:
+        return coverage.sums(regions.map, values) / regions.areas
+
     rows = len(boundary)
-    unframed = boundary.copy()
+    unframed = boundary * coverage.bridged
     unframed[rows - rows // _HEIGHT_PER_FRAME :] = 0
-    barriers = _region_means(regions, _accumulate_upwards(np.maximum, unframed))
+    barriers = region_means(_accumulate_upwards(np.maximum, unframed))
     edges_below = _accumulate_upwards(np.add, blurred(upright_edges, _UPRIGHT_EDGE_BLUR))
-    uprights = _region_means(regions, np.tanh(_UPRIGHT_EDGE_GAIN * edges_below))
-    heights = _region_means(regions, 1 - np.indices(boundary.shape)[0] / rows)
+    uprights = region_means(np.tanh(_UPRIGHT_EDGE_GAIN * edges_below))
+    heights = region_means(1 - np.indices(boundary.shape)[0] / rows)
 
     barrier_costs = _BARRIER_WEIGHT * barriers
     upright_costs = _UPRIGHT_EDGE_WEIGHT * uprights
@@ -126,6 +129,7 @@ class Surfaces:
     Attributes
     ----------
     regions : Atoms
+    coverage : Coverage
     camera : Camera
     centre_log_depths : ndarray of shape (regions, labels)
         The log depth of each region's centre under each label.
@@ -136,8 +140,9 @@ class Surfaces:
         atoms = cues.atoms
         first, second = atoms.fewer(_MAX_REGIONS)[atoms.pairs].T
         region_of_atom = atoms.merged((first == second) | (evidence.levels < _MIN_BORDER_STRENGTH))
-        self.regions = Atoms.of(region_of_atom[atoms.map], cues.boundary)
-        self.camera, edges = find_camera(cues.colours[..., 0])
+        self.coverage = coverage = cues.coverage
+        self.regions = Atoms.of(region_of_atom[atoms.map], cues.boundary, coverage)
+        self.camera, edges = find_camera(cues.colours[..., 0], coverage)
 
         shape = self.regions.map.shape
         areas = self.regions.areas[:, None]
@@ -145,13 +150,15 @@ class Surfaces:
         region_of_pixel = self.regions.map.ravel()
         y, x = np.indices(shape).astype(float)
         self._rays = self.camera.rays(x, y)
-        self._centres = totals(region_of_pixel, self._rays.reshape(-1, 3), count) / areas
+        self._centres = totals(coverage.listed(self.regions.map), coverage.listed(self._rays), count) / areas
         votes = totals(region_of_pixel[edges.pixels], edges.votes, count)
         self._axis_votes = votes / (len(edges.pixels) + 1) * _TOTAL_VOTES
 
         upright_edges = np.bincount(edges.pixels, edges.votes[:, DOWN_AXIS], region_of_pixel.size).astype(float)
         appearances = totals(region_of_atom, evidence.embedding, count) / areas
-        self._ground_costs = _ground_costs(self.regions, cues.boundary, upright_edges.reshape(shape), appearances)
+        self._ground_costs = _ground_costs(
+            self.regions, coverage, cues.boundary, upright_edges.reshape(shape), appearances
+        )
 
         normals = self._upright_normals()
         self._facing = self._centres @ normals.T
@@ -181,7 +188,8 @@ class Surfaces:
     def _support_costs(self) -> Array:
         """Nothing is under the ground, little hovers over it, and a level plane stays on its side of the horizon."""
         slopes = self._rays @ self.camera.axes[DOWN_AXIS]  # How far each ray drops for each unit of depth
-        top_slopes, foot_slopes, _, feet = ndimage.extrema(slopes, self.regions.map, np.arange(len(self._centres)))
+        regions = np.where(self.coverage.valid, self.regions.map, -1)
+        top_slopes, foot_slopes, _, feet = ndimage.extrema(slopes, regions, np.arange(len(self._centres)))
         top_slopes = top_slopes[:, None]
         foot_slopes = foot_slopes[:, None]
         foot_rows, foot_columns = np.transpose(feet)
@@ -224,7 +232,7 @@ class Surfaces:
     def _border_rays(self) -> Array:
         """The ray through the centre of each border. `Atoms` averages any map along its borders as `strengths`."""
         y, x = np.indices(self.regions.map.shape).astype(float)
-        return self.camera.rays(Atoms.of(self.regions.map, x).strengths, Atoms.of(self.regions.map, y).strengths)
+        return self.camera.rays(*(Atoms.of(self.regions.map, along, self.coverage).strengths for along in (x, y)))
 
     def _pairwise(self) -> Array:
         """Regions touch along a weak border, and face the same way. Where they part, the lower one is in front.
@@ -244,12 +252,12 @@ class Surfaces:
         costs += _OCCLUSION_WEIGHT * (-gaps * above[:, None, None]).clip(0)
         is_crease = _ORIENTATION_OF_LABEL[:, None] != _ORIENTATION_OF_LABEL
         costs += np.where(is_crease, _CREASE_WEIGHT * bonds, 0)
-        relative_lengths = _BORDERS_PER_SIDE * regions.lengths / regions.map.size**0.5
+        relative_lengths = _BORDERS_PER_SIDE * regions.lengths / self.coverage.count**0.5
         return costs * np.sqrt(relative_lengths)[:, None, None]
 
     def _hint_costs(self, hint: Array, unary: Array) -> Array:
         """The cost of straying from a hint, which is first given the mean and spread of the cues' own log depths."""
-        known = np.isfinite(hint)
+        known = np.isfinite(hint) & self.coverage.valid
         values = hint[known]
         if not len(values) or not np.ptp(values):
             return np.zeros_like(unary)
@@ -263,7 +271,7 @@ class Surfaces:
 
         unhinted = self.log_depth(unary.argmin(axis=1))[known]
         targets = unhinted.mean() + max(unhinted.std(), _MIN_HINT_SPREAD) * region_scores
-        relative_sizes = np.sqrt(known_areas * count / hint.size)
+        relative_sizes = np.sqrt(known_areas * count / self.coverage.count)
         return _HINT_WEIGHT * relative_sizes[:, None] * abs(self.centre_log_depths - targets[:, None])
 
     def model(self, hint: Array | None) -> Graph:

@@ -94,12 +94,17 @@ def _sketch_object(paths: list[Array], ink: Ink, pool: WorkerPool) -> Sketch | N
     return curves if len(curves.edges) else None
 
 
+def _pieces(ink: Ink) -> Array:
+    """The connected pieces of ink, numbered from 1. Those that run into the same gap in the data may meet behind it."""
+    return measure.label(ink.mask | ink.unseen)
+
+
 def find_sketches(ink: Ink, pool: WorkerPool) -> list[Sketch]:
     """One sketch for each connected piece of ink. There are none if the picture is too busy to be a drawing."""
     paths = skeleton_paths(ink.mask)
     if len(paths) > MAX_PATHS:
         return []
-    pieces = measure.label(ink.mask)
+    pieces = _pieces(ink)
     paths_by_piece: dict[int, list[Array]] = {}
     for path in paths:
         middle = path[len(path) // 2]

@@ -6,7 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS, as_picture, check_finite, full_scale
+from fieldwalk.imaging.ranges import robust_range
+from fieldwalk.parsing.coverage import Coverage
+from fieldwalk.tasks.frame import Frame
+from fieldwalk.tasks.images import (
+    MAX_PICTURE_CHANNELS,
+    as_channels,
+    channels_last,
+    check_finite,
+    check_picture_axes,
+    filled,
+    full_scale,
+    unmasked,
+    valid_pixels,
+)
 
 # A picture is rescaled if it uses less than this share of the range from 0 to 1, or overshoots by more than that.
 _MIN_RANGE_USED = 0.5
@@ -36,30 +49,54 @@ class Units(NamedTuple):
             return values > 0.5
         return values.astype(self.dtype)
 
+    @property
+    def no_data(self) -> float:
+        """What stands for no data in the caller's dtype."""
+        return np.nan if self.dtype.kind == "f" else 0
 
-def as_photograph(image: ArrayLike, channel_axis: int | None) -> tuple[Array, Units]:
-    """A picture with one to four channels as float32 RGB, and the units that it came in.
+
+class Photograph(NamedTuple):
+    """A picture as the models see it: `rgb` from 0 to 1 over the window of `frame`, with its no-data filled in."""
+
+    rgb: Array
+    coverage: Coverage
+    units: Units
+    frame: Frame
+
+
+def as_photograph(image: ArrayLike, mask: ArrayLike | None, channel_axis: int | None, *, crop: bool) -> Photograph:
+    """A picture with one to four channels as float32 RGB. With `crop`, a margin of no-data is cut off.
 
     One that uses less than half of its range, or more than all of it, is rescaled. Transparent parts are shown against
     black or white, whichever is further from the rest.
     """
-    given = np.asanyarray(image)
-    picture = as_picture(given, "image", channel_axis)
-    if picture.shape[-1] > MAX_PICTURE_CHANNELS:
-        raise ValueError(f"image must be grey or RGB, perhaps with alpha, but it has {picture.shape[-1]} channels")
-    check_finite(picture, "image")
-    colours, alpha = _split_alpha(picture)
+    check_picture_axes(image, "image", channel_axis)
+    given = channels_last(unmasked(image, "image"), "image", channel_axis=channel_axis)
+    if given.shape[-1] > MAX_PICTURE_CHANNELS:
+        raise ValueError(f"image must be grey or RGB, perhaps with alpha, but it has {given.shape[-1]} channels")
+    valid = valid_pixels(image, mask, "image", channel_axis=channel_axis)
+    _refuse_infinities(given, valid)
+    frame = Frame.cropped(valid) if crop else Frame.whole(valid)
+    coverage = Coverage(valid[frame.window])
+    values = filled(given[frame.window], coverage.valid)
+    colours, alpha = _split_alpha(as_channels(values, "image"))
 
-    visible = colours if alpha is None or not alpha.any() else colours[alpha[..., 0] > 0]
-    white = full_scale(given)
-    black, span = _value_range(visible, given.dtype, white)
+    visible = coverage.valid if alpha is None or not alpha.any() else coverage.valid & (alpha[..., 0] > 0)
+    white = full_scale(values)
+    black, span = _value_range(colours, visible, given.dtype, white)
     colours = ((colours - np.float32(black)) / np.float32(span)).clip(0, 1)
     if alpha is not None and alpha.min() < alpha.max():
-        colours = _on_contrasting_background(colours, alpha)
+        colours = _on_contrasting_background(colours, alpha, coverage)
 
     grey = colours.shape[-1] == 1
     rgb = colours.repeat(3, axis=-1) if grey else colours
-    return rgb, Units(dtype=given.dtype, grey=grey, offset=black * white, span=span * white)
+    units = Units(dtype=given.dtype, grey=grey, offset=black * white, span=span * white)
+    return Photograph(rgb, coverage, units, frame)
+
+
+def _refuse_infinities(values: Array, valid: Array) -> None:
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        check_finite(np.where(valid[..., None], values, 0), "image")
 
 
 def _split_alpha(picture: Array) -> tuple[Array, Array | None]:
@@ -68,10 +105,9 @@ def _split_alpha(picture: Array) -> tuple[Array, Array | None]:
     return picture, None
 
 
-def _value_range(colours: Array, dtype: np.dtype, white: float) -> tuple[float, float]:
-    """The start and the length of the range of `colours` that is to become 0 to 1."""
-    low = float(colours.min())
-    high = float(colours.max())
+def _value_range(colours: Array, visible: Array, dtype: np.dtype, white: float) -> tuple[float, float]:
+    """The start and the length of the range of the `visible` colours that is to become 0 to 1."""
+    low, high = robust_range(colours, visible)
     magnitude = max(abs(high), abs(low))
     min_span = _MIN_INTEGER_SPAN / white if dtype.kind in "iu" else _MIN_RELATIVE_SPAN * magnitude
     span = max(high - low, min_span) or 1.0
@@ -81,9 +117,9 @@ def _value_range(colours: Array, dtype: np.dtype, white: float) -> tuple[float, 
     return 0.0, 1.0
 
 
-def _on_contrasting_background(colours: Array, alpha: Array) -> Array:
+def _on_contrasting_background(colours: Array, alpha: Array, coverage: Coverage) -> Array:
     opacity = (alpha / alpha.max()).clip(0)
     foreground = colours * opacity
-    is_dark = foreground.mean() < opacity.mean() / 2
+    is_dark = coverage.listed(foreground).mean() < coverage.listed(opacity).mean() / 2
     background = 1.0 if is_dark else 0.0
     return foreground + (1 - opacity) * background

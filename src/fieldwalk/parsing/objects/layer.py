@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -153,10 +152,15 @@ class Word:
 
 
 class Layer:
-    """The objects that `exists` marks in a scene, in a picture of a given shape."""
+    """The objects that `exists` marks in a scene, which is a window of the caller's picture that starts at `origin`.
 
-    def __init__(self, scene: Scene, exists: Array, probabilities: Array, shape: tuple[int, ...]) -> None:
-        self.shape = shape[:2]
+    Curves, points, faces and words have the caller's coordinates. Masks and pictures are of the window.
+    """
+
+    def __init__(self, scene: Scene, exists: Array, probabilities: Array, origin: Array) -> None:
+        coverage = scene.coverage
+        self.shape = coverage.valid.shape
+        self._origin = origin
         state = scene.state(exists)
         zoom = scene.zoom
         fragments = scene.fragments
@@ -167,9 +171,9 @@ class Layer:
         strokes = [np.zeros((0, 9))]
         for (members, line, owners), parent in zip(paths, grouped[1]):
             widths = zoom.mean() * np.convolve(np.pad(fragments.widths[owners], 2, "edge"), np.full(5, 0.2), "valid")
-            line = ((line + 0.5) * zoom).clip(0, shape[1::-1]) - 0.5
+            line = coverage.snapped(((line + 0.5) * zoom).clip(0, self.shape[::-1]) - 0.5)
             chance = float(probabilities[members].mean())
-            self.curves.append(Curve(line, widths, fragments.contrasts[owners], parent, chance))
+            self.curves.append(Curve(line + origin, widths, fragments.contrasts[owners], parent, chance))
             clutter = np.full(len(line) - 1, np.median(fragments.clutter[members]))
             strokes.append(
                 np.column_stack([line[:-1], line[1:], widths[1:] / 2, clutter, fragments.colours[owners[1:]]])
@@ -177,9 +181,10 @@ class Layer:
         kept = np.flatnonzero(exists[scene.first_point : scene.first_detection])
         dots = scene.points.take(kept)
         chances = probabilities[scene.first_point + kept]
-        centres = (dots.ridges.centres + 0.5) * zoom - 0.5
+        centres = coverage.snapped((dots.ridges.centres + 0.5) * zoom - 0.5)
         radii = zoom.mean() * dots.widths / 2
-        self.points = [Point(*row) for row in np.column_stack([centres, radii, dots.contrasts, chances]).tolist()]
+        rows = np.column_stack([centres + origin, radii, dots.contrasts, chances])
+        self.points = [Point(*row) for row in rows.tolist()]
         self._curve_strokes = np.vstack(strokes)
         self._strokes = np.vstack([*strokes, np.column_stack([centres, centres, radii, dots.clutter, dots.colours])])
         """Each has two ends, a radius, the clutter around it and a colour."""
@@ -195,7 +200,8 @@ class Layer:
         ]
 
     def _clipped(self, detection: Detection) -> tuple[float, ...]:
-        return tuple(np.clip(detection.box, 0, self.shape[::-1] * 2).round(1).tolist())
+        box = np.clip(detection.box, 0, self.shape[::-1] * 2) + np.tile(self._origin, 2)
+        return tuple(box.round(1).tolist())
 
     def _cover(self, strokes: Array, margin: float = 0.0) -> sparse.csr_array:
         return rasterise(strokes[:, :2], strokes[:, 2:4], strokes[:, 4] + margin, self.shape)
@@ -206,7 +212,7 @@ class Layer:
         mask.flat[cover.indices[cover.data >= 0.5]] = True
         return mask
 
-    @cached_property
+    @property
     def curve_mask(self) -> Array:
         return self._mask(self._curve_strokes)
 
@@ -225,7 +231,7 @@ class Layer:
                 part += cover * (look - part)
         return picture
 
-    def behind(self, rgb: Array) -> Array:
+    def behind(self, rgb: Array, valid: Array) -> Array:
         """The picture with its words painted out, and the thin curves and points on plain ground. Or itself, with none.
 
         What is behind the rest cannot be guessed, and they are often things with a region of their own.
@@ -234,12 +240,10 @@ class Layer:
         thin[len(self._curve_strokes) :] = True
         hidden = self._mask(self._strokes[thin & (self._strokes[:, 5] < _PLAIN)], max(1.5, (rgb.size / 3e6) ** 0.5))
         for word in self.words:
-            x0, y0, x1, y1 = (
-                (np.array(word.box) + (word.box[3] - word.box[1]) * np.array([-0.1, -0.1, 0.1, 0.1]))
-                .clip(0)
-                .astype(int)
-            )
+            margins = (word.box[3] - word.box[1]) * np.array([-0.1, -0.1, 0.1, 0.1])
+            x0, y0, x1, y1 = (word.box - np.tile(self._origin, 2) + margins).clip(0).astype(int)
             hidden[y0 : y1 + 1, x0 : x1 + 1] = True
-        if not hidden.any() or hidden.all():
+        known = valid & ~hidden
+        if not hidden.any() or not known.any():
             return rgb
-        return np.dstack(list(filled(np.moveaxis(rgb, -1, 0), ~hidden)))
+        return np.dstack(list(filled(np.moveaxis(rgb, -1, 0), known)))

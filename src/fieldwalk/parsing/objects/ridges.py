@@ -15,6 +15,7 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.imaging.pictures import OPPONENT, blurred, sample
 from fieldwalk.imaging.resizing import rescaled, resized_labels
+from fieldwalk.parsing.coverage import Coverage
 
 _SCALES = [(2**octave, sigma) for octave in range(3) for sigma in (1.0, 1.45)]  # Reduction, and blur after it
 _ANGLES = np.arange(12) * np.pi / 12
@@ -30,12 +31,14 @@ _QUIET = 0.001  # The least usual response
 _FAINTEST = 1.7
 _FAINTEST_BLOB = 3.0
 _LOCAL = 0.75  # How much of the usual response is that nearby, and not that of the whole region
+_NEARBY = 11  # The side of that neighbourhood, in samples of the response
 _POOLED = 550  # A region's responses are pooled with this many of the picture's.
 # Matching pursuit goes by strength up to the first, times the response to the power of the second.
 _SURE = 6.0
 _RAW = 0.3
 _BLACK = 0.1  # Added to each channel before its logarithm is taken
 _PAD = 12
+_TINY_SHARE = 1e-6
 
 
 class Ridges(NamedTuple):
@@ -71,18 +74,21 @@ def _shifted(padded: Array, margin: int, distance: float, angle: float) -> Array
     return padded[y : y + padded.shape[0] - 2 * margin, x : x + padded.shape[1] - 2 * margin]
 
 
-def _usual(responses: Array, labels: Array) -> tuple[Array, Array]:
+def _usual(responses: Array, labels: Array, coverage: Coverage) -> tuple[Array, Array]:
     """The geometric mean size of (angles, rows, columns) responses: over each region, and near each place."""
     logs = np.log(abs(responses) + np.float32(_QUIET / 3))
     labels = resized_labels(labels, responses.shape[1:])
-    areas = np.bincount(labels.ravel())
-    overall = np.array(
-        [(np.bincount(labels.ravel(), own.ravel()) + _POOLED * own.mean()) / (areas + _POOLED) for own in logs]
-    )
-    return overall[:, labels].astype(np.float32), ndimage.uniform_filter(logs, (1, 11, 11))
+    coverage = coverage.at(labels.shape)
+    sums = np.array([coverage.sums(labels, own) + _POOLED * coverage.listed(own).mean() for own in logs])
+    overall = (sums / (coverage.areas(labels) + _POOLED))[:, labels].astype(np.float32)
+    if coverage.complete:
+        return overall, ndimage.uniform_filter(logs, (1, _NEARBY, _NEARBY))
+    shares = ndimage.uniform_filter(coverage.valid.astype(np.float32), _NEARBY)
+    near = ndimage.uniform_filter(logs * coverage.valid, (1, _NEARBY, _NEARBY)) / shares.clip(_TINY_SHARE)
+    return overall, np.where(shares > _TINY_SHARE, near, overall)
 
 
-def _filter(lightness: Array, labels: Array, reduction: int, sigma: float) -> list[Ridges]:
+def _filter(lightness: Array, labels: Array, coverage: Coverage, reduction: int, sigma: float) -> list[Ridges]:
     """The crests of ridges, and the peaks of blobs, at one scale."""
     plane = blurred(rescaled(lightness, 1 / reduction), sigma)
     padded = np.pad(plane, _PAD, "edge")
@@ -106,7 +112,7 @@ def _filter(lightness: Array, labels: Array, reduction: int, sigma: float) -> li
         ring += around / np.float32(len(_ANGLES))
         np.maximum(highest, around, out=highest)
         np.minimum(lowest, around, out=lowest)
-    overall, near = _usual(np.array(samples), labels)
+    overall, near = _usual(np.array(samples), labels, coverage)
     quiet = np.partition(overall + _LOCAL * (near - overall), 3, axis=0)[3]
     # The geometric mean size of a standard normal variable is 0.53.
     level = (np.exp(quiet) / 0.53 + _QUIET).repeat(3, 0).repeat(3, 1)[: plane.shape[0], : plane.shape[1]]
@@ -183,12 +189,23 @@ def _pursue(ridges: Ridges, order: Array, claimed: Array, kept: Array) -> None:
                         own[row, column] = min(own[row, column], blur)
 
 
-def find_ridges(lightness: Array, labels: Array, pool: WorkerPool) -> list[Ridges]:
+def _seen(ridges: Ridges, coverage: Coverage) -> Array:
+    """Whether there is data at each one's centre, on both flanks, and a little way along it."""
+    flanks = _FLANK * ridges.blurs[:, None]
+    across = flanks * ridges.directions[:, ::-1] * [-1, 1]
+    along = np.maximum(flanks, ridges.lengths[:, None] / 4) * ridges.directions
+    places = ridges.centres + np.array([0 * across, across, -across, along, -along])
+    return np.logical_and.reduce(coverage.bridged[coverage.pixels_under(places)])
+
+
+def find_ridges(lightness: Array, labels: Array, coverage: Coverage, pool: WorkerPool) -> list[Ridges]:
     """The fragments and the blobs of a picture whose regions are `labels`, chosen by matching pursuit."""
-    scales = pool.map(lambda scale: _filter(lightness, labels, *scale), _SCALES)
+    scales = pool.map(lambda scale: _filter(lightness, labels, coverage, *scale), _SCALES)
     chosen = []
     for parts in zip(*scales):
         ridges = Ridges(*(np.concatenate(values).astype(float) for values in zip(*parts)))
+        if not coverage.complete:
+            ridges = ridges.take(_seen(ridges, coverage))
         kept = np.zeros(len(ridges.signs), bool)
         order = np.argsort(-ridges.strengths[:, 0].clip(max=_SURE) * ridges.responses**_RAW, kind="stable")
         _pursue(ridges, order, np.full((2, *lightness.shape), np.inf, np.float32), kept)

@@ -17,6 +17,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.resizing import at_most
 from fieldwalk.mcmc.runner import Schedule, ScheduledChain, chain_generators, run_chains
 from fieldwalk.models.edges import incidence
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.objects.chain import Chain, Objects
 from fieldwalk.parsing.objects.detections import Detection, overlaps
 from fieldwalk.parsing.objects.links import (
@@ -35,6 +36,7 @@ from fieldwalk.parsing.objects.strokes import rasterise
 
 _READINGS = (0, 0, 1, 0, 0, 1)  # For each chain: whether it takes a region's repeated ridges for texture
 _HOPELESS = -3.0  # The `promise` below which a fragment is not worth sampling
+_POINTS_ALONG_A_LINK = 16  # At which it is tested for no-data
 # In sweeps
 _WARM_UP = 8
 _DRAWS = 12
@@ -64,10 +66,26 @@ def _mark_exclusions(fragments: Marks, points: Marks, shape: tuple[int, ...]) ->
     return np.unique(np.sort(np.vstack(pairs)), axis=0)
 
 
+def _links_in_view(fragments: Marks, coverage: Coverage) -> Links:
+    """The links that cross no gap in the data."""
+    links = find_links(fragments)
+    if coverage.complete:
+        return links
+    first, second = fragments.ridges.centres[links.pairs.T]
+    between = np.linspace(first, second, _POINTS_ALONG_A_LINK)
+    seen = coverage.bridged[coverage.pixels_under(between)].all(axis=0)
+    return Links(*(values[seen] for values in links))
+
+
 class Scene:
-    def __init__(self, rgb: Array, labels: Array, kinds: set[str], detections: list[Detection], run: Run) -> None:
+    def __init__(
+        self, rgb: Array, coverage: Coverage, labels: Array, kinds: set[str], detections: list[Detection], run: Run
+    ) -> None:
         """Find the fragments and points of `kinds` over the regions `labels`, to go with the `detections`."""
         small = at_most(rgb if kinds & {"curves", "points"} else rgb[:1, :1], 1.1e6)
+        self.coverage = coverage
+        small_coverage = coverage.at(small.shape)
+        small = small_coverage.mirrored(small)
         self.shape = small.shape[:2]
         self.detections = detections
         lightness = ridge_lightness(small)
@@ -75,7 +93,7 @@ class Scene:
         """How many of the picture's pixels one of the marks' is, along x and y."""
         self.fragments, self.points = (
             fit_marks(small, lightness, found.take(np.full(len(found.signs), kind in kinds)))
-            for kind, found in zip(("curves", "points"), find_ridges(lightness, labels, run.pool))
+            for kind, found in zip(("curves", "points"), find_ridges(lightness, labels, small_coverage, run.pool))
         )
         self.fragments = self.fragments.take(
             promise(fragment_gains(self.fragments)[:, 0], find_links(self.fragments)) > _HOPELESS
@@ -94,10 +112,10 @@ class Scene:
         # What is far finer than a letter's strokes or a face's features is not explained by them.
         self._hides = sparse.csr_array(inside & (50 * widths > np.diff(boxes, axis=1).min(axis=2)))
         marked = widths * np.append(self.fragments.ridges.lengths, self.points.widths)
-        self.areas = np.append(marked, sizes) / lightness.size
+        self.areas = np.append(marked, sizes) / small_coverage.count
         """The share of the picture that each candidate covers."""
 
-        links = find_links(self.fragments)
+        links = _links_in_view(self.fragments, small_coverage)
         exclusions = np.vstack([_mark_exclusions(self.fragments, self.points, self.shape), in_front])
         apart = Links(
             exclusions,

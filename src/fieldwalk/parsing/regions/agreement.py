@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 
+_NO_DATA = -1
+
 
 class Agreement(NamedTuple):
     """Scores of a segmentation against people's, each averaged over the people.
@@ -96,8 +98,29 @@ def compare(ours: Array, theirs: Array, areas: Array) -> Array:
     return scores
 
 
+def _read_labels(labels: ArrayLike) -> np.ma.MaskedArray:
+    """Labels, masked where there is no data."""
+    values: np.ma.MaskedArray = np.ma.asarray(labels)
+    if values.dtype.kind == "f":
+        values = np.ma.masked_invalid(values)
+    if values.dtype.kind in "if" and not (values < _NO_DATA).any():
+        values = np.ma.masked_equal(values, _NO_DATA)
+    return values
+
+
+def _scores(ours: np.ma.MaskedArray, theirs: np.ma.MaskedArray) -> Array:
+    both = ~(np.ma.getmaskarray(ours) | np.ma.getmaskarray(theirs))
+    if not both.any():
+        raise ValueError("labels and one of the people have no pixel with data in common")
+    first, second = (np.unique(part.data[both], return_inverse=True)[1][None] for part in (ours, theirs))
+    return compare(first, second, np.ones(first.size))[:, 0, 0]
+
+
 def agreement(labels: ArrayLike, people: Iterable[ArrayLike]) -> Agreement:
     """Score a segmentation against other segmentations. Only which pixels share a label matters.
+
+    A pixel is left out of a comparison if either side has no data there: it is masked, NaN, or −1 in a segmentation
+    with no lower label.
 
     Parameters
     ----------
@@ -113,7 +136,7 @@ def agreement(labels: ArrayLike, people: Iterable[ArrayLike]) -> Agreement:
     Raises
     ------
     ValueError
-        If there are no pixels or no people, or the shapes differ.
+        If there are no pixels with data or no people, or the shapes differ.
 
     References
     ----------
@@ -128,9 +151,8 @@ def agreement(labels: ArrayLike, people: Iterable[ArrayLike]) -> Agreement:
     >>> scores.covering, scores.vi, scores.gce
     (0.5, 1.0, 0.0)
     """
-    ours = np.asarray(labels)
-    theirs = [np.asarray(person) for person in people]
+    ours = _read_labels(labels)
+    theirs = [_read_labels(person) for person in people]
     if not ours.size or not theirs or any(person.shape != ours.shape for person in theirs):
         raise ValueError(f"people must be a sequence of one or more segmentations of shape {ours.shape}")
-    numbered = np.array([np.unique(part.ravel(), return_inverse=True)[1] for part in (ours, *theirs)])
-    return Agreement(*compare(numbered[:1], numbered[1:], np.ones(ours.size))[:, 0].mean(axis=1).tolist())
+    return Agreement(*np.mean([_scores(ours, person) for person in theirs], axis=0).tolist())

@@ -8,9 +8,12 @@ from skimage.segmentation import watershed
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.models.edges import borders
+from fieldwalk.parsing.coverage import Coverage
 
 _ATOMS = 400
 _FAINT = 0.02  # Added to a border's strength, so that where there are no edges the atoms are of even size
+_UNSEEN = 1e-3  # The length of a pixel of border in no-data. It is not 0, so that a region may span a gap.
+_ABOVE_ANY_STRENGTH = 2
 
 
 def components(count: int, pairs: Array) -> Array:
@@ -56,7 +59,10 @@ def merge_levels(pairs: Array, lengths: Array, strengths: Array, areas: Array | 
 
 
 class Atoms(NamedTuple):
-    """Small regions, and for each pair that touch, the length and mean strength of their border."""
+    """Small regions, and for each pair that touch, the length and mean strength of their border.
+
+    The `map` covers no-data too, but that adds nothing to an area, and next to nothing to a length.
+    """
 
     map: Array
     areas: Array
@@ -65,12 +71,17 @@ class Atoms(NamedTuple):
     strengths: Array
 
     @classmethod
-    def of(cls, labels: Array, boundary: Array) -> "Atoms":
-        pairs, lengths = borders(labels)
-        along = borders(
-            labels, [np.maximum(boundary[1:], boundary[:-1]), np.maximum(boundary[:, 1:], boundary[:, :-1])]
+    def of(cls, labels: Array, boundary: Array, coverage: Coverage) -> "Atoms":
+        seen = None
+        strengths = [np.maximum(boundary[1:], boundary[:-1]), np.maximum(boundary[:, 1:], boundary[:, :-1])]
+        if not coverage.complete:
+            known = coverage.bridged
+            seen = [np.where(both, 1, _UNSEEN) for both in (known[1:] & known[:-1], known[:, 1:] & known[:, :-1])]
+            strengths = [weights * values for weights, values in zip(seen, strengths)]
+        pairs, lengths = borders(labels, seen)
+        return cls(
+            labels, coverage.areas(labels).astype(float), pairs, lengths, borders(labels, strengths)[1] / lengths
         )
-        return cls(labels, np.bincount(labels.ravel()).astype(float), pairs, lengths, along[1] / lengths)
 
     def merged(self, gone: Array) -> Array:
         """Each atom's region, once the borders marked `gone` are."""
@@ -82,7 +93,11 @@ class Atoms(NamedTuple):
         return self.merged(levels < np.unique(np.append(levels, -1))[-count:][0])
 
 
-def find_atoms(boundary: Array) -> Atoms:
+def find_atoms(boundary: Array, coverage: Coverage) -> Atoms:
     """The basins of a boundary map, merged until a few hundred are left."""
-    basins = Atoms.of((watershed(boundary, connectivity=1) - 1).clip(0), boundary)
-    return Atoms.of(basins.fewer(_ATOMS)[basins.map], boundary)
+    if coverage.complete:
+        labels = watershed(boundary, connectivity=1)
+    else:  # No-data is high ground, so that each island of data has a basin.
+        labels = watershed(np.where(coverage.valid, boundary, _ABOVE_ANY_STRENGTH), connectivity=1, mask=coverage.valid)
+    basins = Atoms.of(coverage.extended((labels - 1).clip(0)), boundary, coverage)
+    return Atoms.of(basins.fewer(_ATOMS)[basins.map], boundary, coverage)

@@ -35,11 +35,14 @@ def _costs(models: list[Fitted], pixels: Pixels, labels: Array) -> Array:
     return costs
 
 
-def compete(colours: Array, palette: Palette, labels: Array, models: list[Fitted], trust: float, reach: int) -> int:
+def compete(
+    colours: Array, valid: Array, palette: Palette, labels: Array, models: list[Fitted], trust: float, reach: int
+) -> int:
     """Give each pixel within `reach` of a border to the better of its two regions, and return how many moved.
 
     A minimum cut weighs `trust` times each pixel's cost under the two models against the length of the border, which
-    is cheaper along a change of colour. The less the models are trusted, the more a pixel keeps its region.
+    is cheaper along a change of colour. The less the models are trusted, the more a pixel keeps its region. One that is
+    not `valid` has no cost under either model.
     """
     low = _extreme(labels, reach, np.minimum).ravel()
     high = _extreme(labels, reach, np.maximum).ravel()
@@ -53,6 +56,7 @@ def compete(colours: Array, palette: Palette, labels: Array, models: list[Fitted
     high = high[band]
     pixels = describe(colours, palette, band)
     lean = trust * (_costs(models, pixels, low) - _costs(models, pixels, high)).clip(-_SURPRISE, _SURPRISE)
+    lean[~valid[np.divmod(band, width)]] = 0
     lean += np.where(flat[band] == high, 1, -1) * (1.01 - trust) * _INERTIA
     rows, columns = np.divmod(band, width)
     nodes = np.full(flat.size, -1, np.int32)

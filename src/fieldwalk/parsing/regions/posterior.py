@@ -15,6 +15,7 @@ from fieldwalk.imaging.pictures import opponent, totals
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.mcmc.runner import Schedule, ScheduledChain, chain_keys, run_chains
 from fieldwalk.models.edges import incidence
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.atoms import Atoms, find_atoms, merge_levels
 from fieldwalk.parsing.regions.chain import Chain, Partitions, Prices
 from fieldwalk.parsing.regions.competition import near_borders
@@ -107,31 +108,37 @@ class Evidence:
 class Cues:
     """The bottom-up maps of an RGB picture of about the usual size."""
 
-    def __init__(self, rgb: Array, learned: bool, pool: WorkerPool, network: Path = WEIGHTS) -> None:
+    def __init__(
+        self, rgb: Array, learned: bool, pool: WorkerPool, network: Path = WEIGHTS, coverage: Coverage | None = None
+    ) -> None:
+        """`coverage` may be that of a larger copy of the picture."""
+        self.coverage = coverage.at(rgb.shape) if coverage else Coverage.whole(rgb.shape)
+        rgb = self.coverage.mirrored(rgb)
         self.colours = opponent(rgb)
         self.weights = LEARNED if learned else CLASSIC
-        self.palette = Palette(self.colours.reshape(-1, 3))
+        self.palette = Palette(self.coverage.listed(self.colours))
         self.boundary, self.embedding = (
             learned_cues(rgb, pool, network) if learned else classic_cues(self.colours, self.palette)
         )
-        self.atoms = find_atoms(self.boundary)
+        self.atoms = find_atoms(self.boundary, self.coverage)
         self.pixels = describe(self.colours, self.palette, np.arange(self.boundary.size))
 
     def evidence(self, atoms: Atoms | None = None) -> Evidence:
         """That of the picture's own atoms, or of others whose borders are exact."""
-        edge = (self.boundary if atoms is None else near_borders(atoms.map)).ravel()
+        edge = self.boundary if atoms is None else near_borders(atoms.map)
         atoms = self.atoms if atoms is None else atoms
         count = len(atoms.areas)
-        owners = atoms.map.ravel()
+        coverage = self.coverage
         # A pixel on a strong edge may be of either side, or a blend. Its atom's other pixels stand in for it.
-        clear = edge <= (np.bincount(owners, edge) / atoms.areas + 1e-6).clip(_EDGE)[owners]
-        sums = statistics(self.pixels, np.where(clear, owners, count), count + 1)[:-1]
+        limits = (coverage.sums(atoms.map, edge) / atoms.areas + 1e-6).clip(_EDGE)
+        clear = coverage.valid & (edge <= limits[atoms.map])
+        sums = statistics(self.pixels, np.where(clear, atoms.map, count).ravel(), count + 1)[:-1]
         sums *= (atoms.areas / sums[:, 0])[:, None]
         cells = resized_labels(
             np.arange(self.embedding[..., 0].size).reshape(self.embedding.shape[:2]), atoms.map.shape
         )
         vectors = self.embedding.reshape(-1, self.embedding.shape[-1])
-        embedding = totals(owners, vectors, count, cells.ravel())
+        embedding = totals(coverage.listed(atoms.map), vectors, count, coverage.listed(cells))
         embedding -= np.outer(atoms.areas, embedding.sum(axis=0) / atoms.areas.sum())
         axes = np.linalg.svd(embedding / atoms.areas[:, None] ** 0.5, full_matrices=False)[2][:16]
         first, second = atoms.pairs[atoms.strengths <= np.quantile(np.append(atoms.strengths, 0), 0.6)].T

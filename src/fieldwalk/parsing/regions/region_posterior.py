@@ -9,6 +9,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.resizing import at_most, resized, resized_labels
 from fieldwalk.mcmc.alternatives import k_adventurers
 from fieldwalk.models.contrast import edge_ends
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.atoms import Atoms
 from fieldwalk.parsing.regions.consensus import consensus, losses
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition, pyramid, to_pixels
@@ -49,13 +50,14 @@ class Borders:
 class RegionPosterior:
     """The posterior of an RGB picture's regions: `samples` of each atom's region, and the `best` answer."""
 
-    def __init__(self, rgb: Array, scale: float, learned: bool, run: Run) -> None:
+    def __init__(self, rgb: Array, scale: float, learned: bool, run: Run, coverage: Coverage | None = None) -> None:
         run.report("finding cues", 0.0)
-        self.cues = Cues(at_most(rgb, 1.15 * USUAL), learned, run.pool)
+        coverage = coverage or Coverage.whole(rgb.shape)
+        self.cues = Cues(at_most(rgb, 1.15 * USUAL), learned, run.pool, coverage=coverage)
         self._scale = scale
         self._run = run
         self.evidence = self.cues.evidence()
-        self._levels = pyramid(rgb, self.cues)
+        self._levels = pyramid(rgb, coverage, self.cues)
         run.report("sampling regions", 0.3)
         self.samples = draw_partitions(self.evidence, scale, run)
         self.best = consensus(self.evidence.atoms, self.samples)

@@ -6,6 +6,7 @@ Detectors and filters propose candidates over a first segmentation. Chains then 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -49,6 +50,7 @@ def _with_defaults(detectors: Mapping[str, Detector], threads: int | None) -> di
 def parse(
     image: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
     kinds: Collection[str] | None = None,
     solutions: int = 1,
     detectors: Mapping[str, Detector] | None = None,
@@ -64,14 +66,15 @@ def parse(
 
     Parameters
     ----------
-    image, solutions, scale, cues, channel_axis
+    image, mask, solutions, scale, cues, channel_axis
         As in `segment`.
     kinds : collection of {"regions", "curves", "points", "faces", "words"}, optional
         What to look for; by default all. There are always regions.
     detectors : mapping, optional
         Your own source of proposals for "faces" or "words", in place of `propose_faces` or `propose_words`. It is given
-        the picture as uint8 RGB, and returns boxes for faces, or pairs of a box and its text for words. A box is
-        (x0, y0, x1, y1), or four (x, y) corners clockwise from the top left. The models accept or reject each.
+        the picture as uint8 RGB, with no-data filled in, and returns boxes for faces, or pairs of a box and its text
+        for words. A box is (x0, y0, x1, y1), or four (x, y) corners clockwise from the top left. The models accept or
+        reject each.
     seed, threads, time_limit, progress
         As in `minimize`.
 
@@ -99,20 +102,23 @@ def parse(
     """
     count = check_options(solutions=solutions, cues=cues, scale=scale)
     wanted = _wanted_kinds(kinds)
-    detectors = _with_defaults(detectors or {}, threads)
+    own_detectors = detectors or {}
+    detectors = _with_defaults(own_detectors, threads)
     with Run("parsing", time_limit, seed, threads, progress) as run:
-        rgb, units = as_photograph(image, channel_axis)
-        sample_regions = partial(RegionPosterior, scale=scale, learned=cues == "learned", run=run)
+        photograph = as_photograph(image, mask, channel_axis, crop=True)
+        rgb, coverage, *_ = photograph
+        sample_regions = partial(RegionPosterior, scale=scale, learned=cues == "learned", run=run, coverage=coverage)
         regions = sample_regions(rgb)
 
         detections = []
         for kind, detector in detectors.items():
             if kind in wanted and not run.overdue():
                 run.report(f"looking for {kind}")
-                detections += detect(rgb, kind, detector)
+                detections += detect(photograph, kind, detector, uncropped=kind in own_detectors)
 
         run.report("sampling objects")
         labels = regions.best[regions.evidence.atoms.map]
-        scene = Scene(rgb, labels, wanted, distinct(detections), run)
+        scene = Scene(rgb, coverage, labels, wanted, distinct(detections), run)
         samples = scene.sample(run)
-        return choose_readings(scene, samples, Background(rgb, regions, sample_regions), units, count)
+        result = choose_readings(scene, samples, Background(photograph, regions, sample_regions), count)
+        return replace(result, stopped=run.warn_if_cut_short())

@@ -6,15 +6,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.parsing.objects.detections import Detection
+from fieldwalk.parsing.objects.detections import Detection, window
 from fieldwalk.parsing.objects.faces import face_detections
 from fieldwalk.parsing.objects.words import word_detections
+from fieldwalk.tasks.photograph import Photograph
 
 Detector: TypeAlias = Callable[[Array], Iterable[Any]]
 
 # A box is ignored unless enough of it is inside the picture to fit a model to.
 _MIN_VISIBLE_SIDE = 2  # Pixels
 _MIN_VISIBLE_SHARE = 0.2
+_MIN_VALID_SHARE = 2 / 3  # Of the pixels in a face or a word. With fewer, the model would be judging the filling.
 
 
 def _as_corners(box: Any) -> Array:
@@ -39,20 +41,30 @@ def _is_visible(corners: Array, shape: tuple[int, ...]) -> bool:
     return visible_sides.min() >= _MIN_VISIBLE_SIDE and visible_sides.prod() > _MIN_VISIBLE_SHARE * sides.prod()
 
 
-def _faces(rgb: Array, proposals: list[Any]) -> list[Detection]:
-    visible = [corners for corners in map(_as_corners, proposals) if _is_visible(corners, rgb.shape)]
+def _faces(rgb: Array, proposals: list[Any], origin: Array) -> list[Detection]:
+    boxes = [_as_corners(box) - origin for box in proposals]
+    visible = [corners for corners in boxes if _is_visible(corners, rgb.shape)]
     upright_boxes = [np.append(corners.min(axis=0), corners.max(axis=0)) for corners in visible]
     return face_detections(rgb, upright_boxes)
 
 
-def _words(rgb: Array, proposals: list[Any]) -> list[Detection]:
+def _words(rgb: Array, proposals: list[Any], origin: Array) -> list[Detection]:
     if not all(len(line) == 2 and isinstance(line[1], str) for line in proposals):
         raise ValueError("a detector of words must return pairs of a box and its text")
-    lines = [(_as_corners(box), text) for box, text in proposals]
+    lines = [(_as_corners(box) - origin, text) for box, text in proposals]
     return word_detections(rgb, [(corners, text) for corners, text in lines if _is_visible(corners, rgb.shape)])
 
 
-def detect(rgb: Array, kind: str, detector: Detector) -> list[Detection]:
-    """Run a detector of "faces" or "words" on an RGB picture from 0 to 1, and fit a model to each proposal."""
-    proposals = list(detector(np.rint(255 * rgb).astype(np.uint8)))
-    return _faces(rgb, proposals) if kind == "faces" else _words(rgb, proposals)
+def detect(photograph: Photograph, kind: str, detector: Detector, *, uncropped: bool) -> list[Detection]:
+    """Run a detector of "faces" or "words", and fit a model to each proposal.
+
+    A caller's own detector is shown the picture `uncropped`, since it may have its boxes from elsewhere.
+    """
+    rgb, coverage, _, frame = photograph
+    shown = np.rint(255 * rgb).astype(np.uint8)
+    origin = np.zeros(2)
+    if uncropped:
+        shown = frame.padded(shown)
+        origin = frame.origin
+    found = (_faces if kind == "faces" else _words)(rgb, list(detector(shown)), origin)
+    return [one for one in found if window(coverage.valid, one.box, 0)[0].mean() >= _MIN_VALID_SHARE]

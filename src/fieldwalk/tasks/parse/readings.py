@@ -16,7 +16,7 @@ from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.region_posterior import RegionPosterior
 from fieldwalk.tasks.parse.result import Parse, Reading
-from fieldwalk.tasks.photograph import Units
+from fieldwalk.tasks.photograph import Photograph
 
 _OBJECT_LOSS_WEIGHT = 10.0  # What a disagreement about objects counts for, by area, beside one about regions
 # A reading gets regions of its own if it disagrees with the best about more than this share of the objects' area.
@@ -28,13 +28,14 @@ _MAX_SHARED_DISAGREEMENT = 0.5
 class Background:
     """A picture, and the posterior of its regions with any objects painted out."""
 
-    rgb: Array
+    photograph: Photograph
     unpainted: RegionPosterior
     sample_regions: Callable[[Array], RegionPosterior]
 
     def behind(self, layer: Layer) -> RegionPosterior:
-        painted = layer.behind(self.rgb)
-        return self.unpainted if painted is self.rgb else self.sample_regions(painted)
+        rgb = self.photograph.rgb
+        painted = layer.behind(rgb, self.photograph.coverage.valid)
+        return self.unpainted if painted is rgb else self.sample_regions(painted)
 
 
 def _object_losses(options: Array, samples: Array, areas: Array) -> Array:
@@ -49,16 +50,16 @@ def _mostly_differ(first: Array, second: Array, areas: Array) -> bool:
     return in_one @ areas > _MAX_SHARED_DISAGREEMENT * in_either @ areas
 
 
-def choose_readings(scene: Scene, samples: Array, background: Background, units: Units, count: int) -> Parse:
+def choose_readings(scene: Scene, samples: Array, background: Background, count: int) -> Parse:
     """The likeliest reading and up to `count` − 1 others, given `samples` of which of the scene's candidates exist."""
-    shape = background.rgb.shape
+    rgb, _, units, frame = background.photograph
     probabilities = samples.mean(axis=0)
     # The options are the best answer, and then every sample if more than one reading is wanted.
     in_view = scene.in_view(np.vstack([scene.likeliest(samples), samples]))
     object_samples = in_view[1:]
     object_options = in_view if count > 1 else in_view[:1]
     best_objects = object_options[0]
-    best_layer = Layer(scene, best_objects, probabilities, shape)
+    best_layer = Layer(scene, best_objects, probabilities, frame.origin)
     regions = background.behind(best_layer)
     region_options = np.vstack([regions.best, regions.samples])[: len(object_options)]
 
@@ -68,21 +69,23 @@ def choose_readings(scene: Scene, samples: Array, background: Background, units:
 
     best_weight = float(weights[0])
     best_partition = regions.to_pixels(regions.best)
-    readings = [Reading(best_weight, best_partition, units, best_layer)]
+    readings = [Reading(best_weight, best_partition, units, frame, best_layer)]
     for row, weight in zip(rows[1:], weights[1:].tolist()):
-        layer = Layer(scene, object_options[row], probabilities, shape)
+        layer = Layer(scene, object_options[row], probabilities, frame.origin)
         if _mostly_differ(object_options[row], best_objects, scene.areas):
             own_regions = background.behind(layer)
             partition = own_regions.to_pixels(own_regions.best)
         else:
             partition = regions.to_pixels(region_options[row])
-        readings.append(Reading(weight, partition, units, layer))
+        readings.append(Reading(weight, partition, units, frame, layer))
     return Parse(
         weight=best_weight,
         _partition=best_partition,
         _units=units,
+        _frame=frame,
         _layer=best_layer,
         alternatives=readings,
-        picture=background.rgb,
+        stopped="converged",
+        _rgb=rgb,
         _borders=regions.borders,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,10 @@ class Reading(Alternative):
         """The parallel groups and the trees of curves."""
         return self._layer.groups
 
-    @property
+    @cached_property
     def curve_mask(self) -> Array:
         """True at the pixels that curves cover."""
-        return self._layer.curve_mask
+        return self._frame.placed(self._layer.curve_mask, False)
 
     @property
     def points(self) -> list[Point]:

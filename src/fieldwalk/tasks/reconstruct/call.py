@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -31,6 +32,7 @@ def _checked_hint(depth_hint: ArrayLike | None, kind: str) -> Array | None:
 def reconstruct(
     image: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
     solutions: int = 2,
     kind: Literal["auto", "drawing", "photograph"] = "auto",
     depth_hint: ArrayLike | None = None,
@@ -47,13 +49,13 @@ def reconstruct(
 
     Parameters
     ----------
-    image, solutions, cues, channel_axis
+    image, mask, solutions, cues, channel_axis
         As in `segment`.
     kind : {"auto", "drawing", "photograph"}
         "auto" takes lines or flat faces on a blank ground for a drawing, unless there is a hint.
     depth_hint : 2D array_like, optional
-        A guess at a photograph's depth, at any resolution and in any units: larger is farther, and NaN is unknown.
-        Negate a network's disparity or inverse depth.
+        A guess at a photograph's depth, at any resolution and in any units: larger is farther. It is unknown where
+        it is NaN or masked, or the picture has no data. Negate a network's disparity or inverse depth.
     seed, threads, time_limit, progress
         As in `minimize`.
 
@@ -92,13 +94,15 @@ def reconstruct(
         raise ValueError(f'kind must be "auto", "drawing" or "photograph", not {kind!r}')
     hint = _checked_hint(depth_hint, kind)
     with Run("reconstructing", time_limit, seed, threads, progress) as run:
-        rgb, _ = as_photograph(image, channel_axis)
+        # No margin is cropped, since the camera's geometry is that of the whole picture.
+        photograph = as_photograph(image, mask, channel_axis, crop=False)
+        result = None
         if kind != "photograph" and hint is None:
-            result = from_drawing(rgb, count, run, require_plain=kind == "auto")
-            if result is not None:
-                return result
-        if kind == "drawing":
-            raise ValueError(
-                f"no drawing was found: it needs at most {MAX_PATHS} strokes between junctions, on an even ground"
-            )
-        return from_photograph(rgb, count, run, hint=hint, learned=cues == "learned")
+            result = from_drawing(photograph, count, run, require_plain=kind == "auto")
+        if result is None:
+            if kind == "drawing":
+                raise ValueError(
+                    f"no drawing was found: it needs at most {MAX_PATHS} strokes between junctions, on an even ground"
+                )
+            result = from_photograph(photograph, count, run, hint=hint, learned=cues == "learned")
+        return replace(result, stopped=run.warn_if_cut_short())

@@ -4,28 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.resizing import at_most, resized_labels
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.shape.depth_buffer import depth_maps
 from fieldwalk.shape.drawing import lift
 from fieldwalk.shape.ink import find_ink
 from fieldwalk.shape.mesh import Shape
 from fieldwalk.shape.tracing import find_sketches
+from fieldwalk.tasks.photograph import Photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
 
 _MAX_PIXELS = 7e5  # A larger drawing is reduced. More would keep finer lines apart, and take longer to trace.
 _HALF_PIXEL = np.array([0.5, 0.5, 0])  # Whole x and y are the centres of pixels, but a picture scales about its corner.
 
 
-def _enlarged(shape: Shape, zoom: float) -> Shape:
-    return replace(shape, vertices=(shape.vertices + _HALF_PIXEL) * zoom - _HALF_PIXEL)
+def _enlarged(shape: Shape, zoom: float, coverage: Coverage) -> Shape:
+    """A shape at the picture's own size, in which a vertex on no-data is hidden."""
+    vertices = (shape.vertices + _HALF_PIXEL) * zoom - _HALF_PIXEL
+    unseen = ~coverage.valid[coverage.pixels_under(vertices[:, :2])]
+    return replace(shape, vertices=vertices, hidden=shape.hidden | unseen)
 
 
-def from_drawing(rgb: Array, count: int, run: Run, *, require_plain: bool) -> Reconstruction | None:
+def from_drawing(photograph: Photograph, count: int, run: Run, *, require_plain: bool) -> Reconstruction | None:
     """None if there is no object to sketch or, with `require_plain`, if the rest of the picture is not blank."""
+    rgb, coverage, _, frame = photograph
     reduced = at_most(rgb, _MAX_PIXELS)
-    ink = find_ink(reduced)
+    ink = find_ink(reduced, coverage.at(reduced.shape))
     if require_plain and not ink.plain:
         return None
     sketches = find_sketches(ink, run.pool)
@@ -36,8 +41,9 @@ def from_drawing(rgb: Array, count: int, run: Run, *, require_plain: bool) -> Re
     zoom = (rgb.size / reduced.size) ** 0.5
     return Reconstruction(
         kind="drawing",
-        depth=zoom * resized_labels(depth, rgb.shape),
-        uncertainty=zoom * resized_labels(deviation, rgb.shape),
-        solutions=[_enlarged(shape, zoom) for shape in shapes],
-        picture=rgb,
+        depth=frame.placed(zoom * resized_labels(depth, rgb.shape), np.nan),
+        uncertainty=frame.placed(zoom * resized_labels(deviation, rgb.shape), np.nan),
+        solutions=[_enlarged(shape, zoom, coverage) for shape in shapes],
+        picture=frame.placed(rgb, np.nan),
+        valid=frame.valid,
     )

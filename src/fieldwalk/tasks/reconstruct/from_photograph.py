@@ -1,31 +1,48 @@
 """Reconstructing a photograph as ground and upright planes."""
 
+import numpy as np
+
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
+from fieldwalk.imaging.ranges import robust_range
 from fieldwalk.imaging.resizing import at_most, resized, resized_labels
 from fieldwalk.parsing.regions.posterior import USUAL, Cues
 from fieldwalk.shape.relief import Relief
 from fieldwalk.shape.surfaces import Surfaces
+from fieldwalk.tasks.photograph import Photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
 
+_NO_SURFACE = 255
 
-def from_photograph(rgb: Array, count: int, run: Run, *, hint: Array | None, learned: bool) -> Reconstruction:
+
+def _resized_hint(hint: Array, valid: Array, shape: tuple[int, ...]) -> Array:
+    """A hint at the size of the regions' map: NaN where the picture has no data, and with stray values clipped."""
+    hint = resized_labels(hint, shape)
+    hint = np.where(resized_labels(valid, shape) & np.isfinite(hint), hint, np.nan)
+    return hint.clip(*robust_range(hint)) if np.isfinite(hint).any() else hint
+
+
+def from_photograph(
+    photograph: Photograph, count: int, run: Run, *, hint: Array | None, learned: bool
+) -> Reconstruction:
     """Sample planes at the size that the cues are made for, and carry the results to the picture's own."""
+    rgb, coverage, _, frame = photograph
     run.report("finding regions and vanishing points")
-    surfaces = Surfaces(Cues(at_most(rgb, USUAL), learned, run.pool))
+    surfaces = Surfaces(Cues(at_most(rgb, USUAL), learned, run.pool, coverage=coverage))
     run.report("sampling planes")
     if hint is not None:
-        hint = resized_labels(hint, surfaces.regions.map.shape)
+        hint = _resized_hint(hint, frame.valid, surfaces.regions.map.shape)
     relief = Relief(surfaces, hint, run)
     depth, deviation = relief.moments()
     camera = surfaces.camera._replace(shape=rgb.shape)
     return Reconstruction(
         kind="photograph",
-        depth=resized(depth, rgb.shape),
-        uncertainty=resized(deviation, rgb.shape),
-        solutions=relief.solutions(count, camera),
-        picture=rgb,
-        surfaces=resized_labels(relief.kinds(), rgb.shape),
+        depth=frame.placed(resized(depth, rgb.shape), np.nan),
+        uncertainty=frame.placed(resized(deviation, rgb.shape), np.nan),
+        solutions=relief.solutions(count, camera, coverage),
+        picture=frame.placed(rgb, np.nan),
+        valid=frame.valid,
+        surfaces=frame.placed(resized_labels(relief.kinds(), rgb.shape), _NO_SURFACE),
         horizon=camera.horizon,
         directions=camera.axes,
     )

@@ -28,12 +28,17 @@ class Reconstruction(Displayed):
         Heaviest first. There are fewer than were asked for if the samples hold no more.
     picture : ndarray of shape (rows, columns, 3)
         The picture that was given, as RGB from 0 to 1.
+    valid : ndarray of bool
+        True at the pixels that have data. At the others, `depth`, `uncertainty` and `picture` are NaN.
     surfaces : ndarray or None
-        For a photograph, each pixel's likeliest plane: 0 for the ground, 1 for upright and 2 for any other.
+        For a photograph, each pixel's likeliest plane: 0 for the ground, 1 for upright, 2 for any other, and 255 where
+        there is no data.
     horizon : tuple of float or None
         For a photograph, the horizon's y at the first column and the last.
     directions : ndarray of shape (3, 3) or None
         For a photograph, its vanishing directions as rows of x, y and z. The second points straight down.
+    stopped : {"converged", "time_limit"}
+        Whether the work was finished, or cut short.
 
     Examples
     --------
@@ -49,9 +54,11 @@ class Reconstruction(Displayed):
     uncertainty: Array
     solutions: list[Shape]
     picture: Array
+    valid: Array
     surfaces: Array | None = None
     horizon: tuple[float, float] | None = None
     directions: Array | None = None
+    stopped: str = "converged"
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values. The counts are the first solution's."""

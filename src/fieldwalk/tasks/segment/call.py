@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.mcmc.alternatives import merge_duplicates
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
 from fieldwalk.parsing.regions.region_posterior import RegionPosterior
@@ -25,18 +26,19 @@ _DUPLICATE_LOSS = 0.005  # Two solutions with a smaller loss between them count 
 _COMPARED_PIXELS = 20_000  # That loss is estimated from about this many pixels, so its cost does not grow with size.
 
 
-def _losses_between(partitions: list[PixelPartition]) -> Array:
+def _losses_between(partitions: list[PixelPartition], coverage: Coverage) -> Array:
     """The loss of each partition against each other one."""
-    stride = partitions[0].labels.size // _COMPARED_PIXELS
+    stride = coverage.count // _COMPARED_PIXELS
     if stride % 2 == 0:
         stride += 1  # An even stride would see only every other column of most pictures.
-    labels = np.array([partition.labels.ravel()[::stride] for partition in partitions])
+    labels = np.array([coverage.listed(partition.labels)[::stride] for partition in partitions])
     return losses(labels, labels, areas=np.ones(labels.shape[1]))
 
 
 def segment(
     image: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
     scale: float = 1.0,
     solutions: int = 1,
     cues: Literal["learned", "classic"] = "learned",
@@ -51,7 +53,9 @@ def segment(
     Parameters
     ----------
     image : array_like of shape (rows, columns) or (rows, columns, channels)
-        Grey or RGB, with or without alpha.
+        Grey or RGB, with or without alpha. Transparent parts are data, of one plain colour.
+    mask : array_like of shape (rows, columns), optional
+        False where there is no data. NaN, and the mask of a masked array, mean the same.
     scale : float
         Larger gives fewer, larger regions. From 0.5 to 2 is the useful range.
     solutions : int
@@ -84,18 +88,24 @@ def segment(
     """
     count = check_options(solutions=solutions, cues=cues, scale=scale)
     with Run("segmenting", time_limit, seed, threads, progress) as run:
-        rgb, units = as_photograph(image, channel_axis)
-        posterior = RegionPosterior(rgb, scale, learned=cues == "learned", run=run)
+        photograph = as_photograph(image, mask, channel_axis, crop=True)
+        posterior = RegionPosterior(photograph.rgb, scale, cues == "learned", run, photograph.coverage)
         atom_partitions, weights = posterior.solutions(count)
         partitions = run.pool.map(posterior.to_pixels, atom_partitions)
         # Region competition may have brought two solutions together.
-        rows, weights = merge_duplicates(_losses_between(partitions), weights, _DUPLICATE_LOSS, keep_first=True)
-        alternatives = [Alternative(weight, partitions[row], units) for row, weight in zip(rows, weights.tolist())]
+        distances = _losses_between(partitions, photograph.coverage)
+        rows, weights = merge_duplicates(distances, weights, _DUPLICATE_LOSS, keep_first=True)
+        rgb, _, units, frame = photograph
+        alternatives = [
+            Alternative(weight, partitions[row], units, frame) for row, weight in zip(rows, weights.tolist())
+        ]
         return Segmentation(
             weight=alternatives[0].weight,
             _partition=partitions[0],
             _units=units,
+            _frame=frame,
             alternatives=alternatives,
-            picture=rgb,
+            stopped=run.warn_if_cut_short(),
+            _rgb=rgb,
             _borders=posterior.borders,
         )

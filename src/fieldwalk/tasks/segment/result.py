@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from fieldwalk.parsing.regions.families import FAMILIES
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
 from fieldwalk.parsing.regions.region_posterior import Borders
 from fieldwalk.parsing.regions.synthesis import synthesis
+from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.photograph import Units
 
 
@@ -30,7 +31,7 @@ class Region:
     family : {"flat", "shading", "texture", "clutter"}
         The kind of model that explains it best.
     area : int
-        In pixels.
+        In pixels with data.
     colour : float or list of float
         Its mean grey or RGB, in the picture's own units.
 
@@ -73,17 +74,23 @@ class Alternative(Displayed):
     weight: float
     _partition: PixelPartition
     _units: Units
+    _frame: Frame
 
     @property
+    def valid(self) -> Array:
+        """True at the pixels that have data."""
+        return self._frame.valid
+
+    @cached_property
     def labels(self) -> Array:
-        """Each pixel's region. They are numbered from 0, largest first."""
-        return self._partition.labels
+        """Each pixel's region, or −1 where there is no data. They are numbered from 0, largest first."""
+        return self._frame.placed(self._partition.labels, -1)
 
     @cached_property
     def regions(self) -> list[Region]:
         """The regions, in the order of their labels."""
         unrounded_units = self._units._replace(dtype=np.dtype(float))
-        areas = np.bincount(self.labels.ravel()).tolist()
+        areas = np.bincount(self.labels[self.valid]).tolist()
         regions = []
         for label, (model, area) in enumerate(zip(self._partition.models, areas)):
             mean_rgb = np.linalg.solve(OPPONENT, model.mean)
@@ -104,10 +111,10 @@ class Alternative(Displayed):
         Returns
         -------
         ndarray
-            In the dtype and range of the original. Channels are last.
+            In the dtype and range of the original. Channels are last. No data is NaN, or 0 for integers.
         """
         rgb = self._draw_rgb(np.random.default_rng(seed))
-        return self._units.restored(rgb.clip(0, 1))
+        return self._frame.placed(self._units.restored(rgb.clip(0, 1)), self._units.no_data)
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
@@ -120,7 +127,7 @@ class Alternative(Displayed):
         """The regions and any objects, drawn over `picture` or else over the synthesis; and the synthesis."""
         from fieldwalk.display import overlays
 
-        synthesis = np.atleast_3d(self.synthesize())
+        synthesis = np.where(self.valid[..., None], np.atleast_3d(self.synthesize()), np.float32(np.nan))
         ground = synthesis if picture is None else picture
         panels = [Panel("Regions", ground, "picture", partial(overlays.borders, self))]
         for kind, draw in overlays.LAYERS.items():
@@ -133,14 +140,14 @@ class Alternative(Displayed):
 class Segmentation(Alternative):
     """What `segment` returns: the solution with the least expected loss, and others.
 
-    It has the `labels`, `regions`, `weight` and `synthesize` of an `Alternative`.
+    It has the `labels`, `valid`, `regions`, `weight` and `synthesize` of an `Alternative`.
 
     Attributes
     ----------
     alternatives : list of Alternative
         This solution, and then the others by weight. There are fewer than were asked for if the samples hold no more.
-    picture : ndarray of shape (rows, columns, 3)
-        The picture that was segmented, as RGB from 0 to 1.
+    stopped : {"converged", "time_limit"}
+        Whether the work was finished, or cut short.
 
     Examples
     --------
@@ -156,13 +163,19 @@ class Segmentation(Alternative):
     """
 
     alternatives: list[Any]
-    picture: Array = field(repr=False)
+    stopped: str
+    _rgb: Array
     _borders: Borders
 
     @cached_property
+    def picture(self) -> Array:
+        """The picture that was segmented, as RGB from 0 to 1, and NaN where there is no data."""
+        return self._frame.placed(self._rgb, np.nan)
+
+    @cached_property
     def boundary_probability(self) -> Array:
-        """The share of posterior samples in which a border runs beside each pixel."""
-        return self._borders.probability(self.labels)
+        """The share of posterior samples in which a border runs beside each pixel. It is 0 where there is no data."""
+        return self._frame.placed(self._borders.probability(self._partition.labels), 0)
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
@@ -174,7 +187,8 @@ class Segmentation(Alternative):
         from fieldwalk.display import overlays
 
         panels = self._panels_over(self.picture)
-        panels.append(Panel("Boundary probability", self.boundary_probability, "probability"))
+        probability = np.where(self.valid, self.boundary_probability, np.float32(np.nan))
+        panels.append(Panel("Boundary probability", probability, "probability"))
         for number, other in enumerate(self.alternatives[1:], 2):
             title = f"Solution {number}, weight {other.weight:.2f}"
             panels.append(Panel(title, self.picture, "picture", partial(overlays.everything, other)))

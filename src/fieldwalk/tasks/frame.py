@@ -1,0 +1,47 @@
+"""Where the part of a picture that a task works on lies in the whole, and which of its pixels have data."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.imaging.tiling import Window
+
+
+class Frame(NamedTuple):
+    """The `valid` pixels of the caller's picture, and a `window` that holds them all."""
+
+    valid: Array
+    window: Window
+
+    @classmethod
+    def whole(cls, valid: Array) -> Frame:
+        return cls(valid, tuple(slice(0, size) for size in valid.shape))
+
+    @classmethod
+    def cropped(cls, valid: Array) -> Frame:
+        """With the least window."""
+        lines = (np.flatnonzero(valid.any(axis=across)) for across in (1, 0))
+        return cls(valid, tuple(slice(int(used[0]), int(used[-1]) + 1) for used in lines))
+
+    @property
+    def origin(self) -> Array:
+        """The window's first pixel, as (x, y)."""
+        rows, columns = self.window
+        return np.array([columns.start, rows.start])
+
+    def padded(self, picture: Array) -> Array:
+        """The window's `picture`, with its outermost pixels repeated out to the caller's size."""
+        margins = [(part.start, size - part.stop) for part, size in zip(self.window, self.valid.shape)]
+        return np.pad(picture, [*margins, (0, 0)], "edge")
+
+    def placed(self, values: Array, no_data: Any) -> Array:
+        """The window's `values` in a picture of the caller's size, which is `no_data` wherever that is not valid."""
+        if self.valid.all():
+            return values
+        whole = np.full(self.valid.shape + values.shape[2:], no_data, values.dtype)
+        valid = self.valid[self.window]
+        np.copyto(whole[self.window], values, where=valid[..., None] if values.ndim == 3 else valid)
+        return whole
