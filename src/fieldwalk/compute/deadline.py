@@ -1,4 +1,4 @@
-"""Keeping to a time limit in steps that have no partial result, or that run for longer than their estimates."""
+"""What a step raises when its time runs out. It is apart from `punctuality`, since files with kernels import it."""
 
 
 class OutOfTime(Exception):

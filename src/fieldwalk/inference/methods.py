@@ -63,7 +63,7 @@ SAMPLERS = tuple(name for name in METHODS["sample"] if SUPPORT[name].family == "
 """The Markov kernels that `sample` offers."""
 SOLVERS = tuple(name for name, support in SUPPORT.items() if support.family == "solver")
 
-# "auto" looks for a cheap elimination, or for blocks, only in small models: the search runs in Python, and it
+# "auto" looks for a cheap elimination, or for blocks, only in small models: the search
 # needs a table for every edge.
 _MAX_SMALL_SITES = 4000
 _MAX_SMALL_TABLE_ENTRIES = 2**26
@@ -112,24 +112,28 @@ def check_method(model: Model, method: str, call: str) -> None:
         raise ValueError(f'method {method!r} needs a pairwise model; for higher-order factors use "auto" or "exact"')
 
 
-def make_sampler(model: Model, method: str, ratios: np.ndarray | None = None) -> Kernel:
-    """The kernel of a method. The tempered ones run at `ratios` times the temperature."""
+def make_sampler(model: Model, method: str, ratios: np.ndarray | None = None, pool: WorkerPool | None = None) -> Kernel:
+    """The kernel of a method. The tempered ones run at `ratios` times the temperature.
+
+    Planning blocks raises `OutOfTime` if a `pool` is given and its time runs out.
+    """
     if method in ("tempering", "population"):
         if ratios is None:
             ratios = _DEFAULT_LADDER_RATIO ** np.arange(_DEFAULT_REPLICAS)
-        return Tempering(model, make_sampler(model, "scanline"), ratios, with_crossover=method == "population")
+        base = make_sampler(model, "scanline", pool=pool)
+        return Tempering(model, base, ratios, with_crossover=method == "population")
     if method == "swendsen-wang":
         return SwendsenWang(model)
     if method in ("sw-cuts", "sw-cuts-metropolis"):
         return SwendsenWangCuts(model, ordinary_cost_range(model), metropolis=method == "sw-cuts-metropolis")
     if method == "blocks":
         entries = max(_BLOCK_ENTRIES, model.n_labels**2)  # Always enough for a tree.
-        return Blocks(model, MOVES["scanline-gibbs"], entries=entries, rank=_UNLIMITED_RANK, partial=True)
+        return Blocks(model, MOVES["scanline-gibbs"], entries=entries, rank=_UNLIMITED_RANK, partial=True, pool=pool)
     move = MOVES[method]
     if model.is_pairwise:
         return Scanline(model, move)
     # Higher-order factors have no lines, so trees take their place.
-    return Blocks(model, move, entries=inf, rank=_SITE_RANK if move.max_block == 1 else _TREE_RANK)
+    return Blocks(model, move, entries=inf, rank=_SITE_RANK if move.max_block == 1 else _TREE_RANK, pool=pool)
 
 
 def exact_or_refuse(model: Model, pool: WorkerPool) -> Exact:

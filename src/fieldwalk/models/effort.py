@@ -5,7 +5,7 @@ The constants are rough rates. Changing one changes how long methods run, and so
 """
 
 from fieldwalk.models.costs import Cost, LinearCost, QuadraticCost, TableCost
-from fieldwalk.models.field import Adjacency, Field
+from fieldwalk.models.field import Field
 
 _OVERHEAD_SITES = 100  # The fixed cost of a pass, as a number of extra sites.
 
@@ -39,12 +39,12 @@ def sweep_effort(field: Field, degree: float) -> float:
     return (n_sites + _OVERHEAD_SITES) * per_site
 
 
-def message_pass_effort(field: Field, degree: float) -> float:
-    """The work in one pass of min-sum messages, where a site has `degree` arcs on average."""
-    n_sites, n_labels = field.unary.shape
+def message_pass_effort(field: Field, n_sites: int, degree: float, as_graph: bool) -> float:
+    """The work in one pass of min-sum messages over sites that have `degree` arcs on average."""
+    n_labels = field.cost.size
     n_arcs = (n_sites + _OVERHEAD_SITES) * degree
     memory_work = 1 + n_labels / _MESSAGE_LABELS_PER_UNIT
-    if isinstance(field.edges, Adjacency):
+    if as_graph:
         memory_work *= _GRAPH_SLOWDOWN
     # The linear cost's min-sum message is a distance transform, which takes O(L) whatever its radius.
     window_size = 0 if isinstance(field.cost, LinearCost) else _window_size(field.cost)

@@ -19,7 +19,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.models.chains import Chains, Schedule
 from fieldwalk.models.checks import first_index, real_array
 from fieldwalk.models.costs import TableCost
-from fieldwalk.models.effort import message_pass_effort, sweep_effort
+from fieldwalk.models.effort import sweep_effort
 from fieldwalk.models.field import Adjacency, Field, Lattice, edge_floor, exact_energy
 from fieldwalk.models.unary import store_unary
 
@@ -260,11 +260,6 @@ class Model(ABC):
     def effort(self) -> float:
         """The work in one sweep of a sampler, in units of very roughly a nanosecond."""
         return sweep_effort(self.field, self.degree)
-
-    @property
-    def message_effort(self) -> float:
-        """The work in one pass of min-sum messages, in the same units."""
-        return message_pass_effort(self.field, self.degree)
 
     def pack(self, labels: ArrayLike, name: str = "labels", free: bool = False) -> Array:
         """Check a user's labelling, and convert it to the kernels'.

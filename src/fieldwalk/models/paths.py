@@ -24,12 +24,14 @@ from fieldwalk.models.chains import (
     outside_links,
     sites_at,
 )
+from fieldwalk.models.checks import check_memory
 from fieldwalk.models.costs import Link
 from fieldwalk.models.field import Adjacency, Field
 from fieldwalk.models.path_cover import NO_ARC, PathCover, cover_with_paths
 
 _N_ROUNDS = 2  # Each further cover puts more edges on some path, and stores another copy of the graph.
 _POSITIONS_PER_TASK = 256  # Smaller tasks are shared more evenly among threads, but each has an overhead.
+_BYTES_PER_LANE = 16  # An arc in `LaneArcs`, and its number while they are made
 
 
 class LaneArcs(NamedTuple):
@@ -92,6 +94,7 @@ def graph_paths(edges: Adjacency, n_sites: int) -> tuple[Paths, Schedule]:
     # The first call counts the rows of outside arcs, and the second fills them.
     outside_starts = np.zeros(len(sites) + 1, np.int64)
     _list_outside_arcs(edges, sites, entry_arcs, outside_starts, np.empty((0, WIDTH), np.int32))
+    check_memory(_BYTES_PER_LANE * WIDTH * (len(sites) + outside_starts[-1]), "covering this graph with paths")
     outside_arcs = np.full((outside_starts[-1], WIDTH), NO_ARC, np.int32)
     _list_outside_arcs(edges, sites, entry_arcs, outside_starts, outside_arcs)
 

@@ -28,7 +28,6 @@ _ORPHAN = -2
 _INACTIVE = -1  # In place of `next_active`
 _NO_PATH = 0  # In place of a depth. A terminal's children have a depth of 1.
 _INFINITE_DEPTH = 2**31
-_AUGMENTATIONS_PER_STOP_CHECK = 1024
 
 _NODE = np.dtype(
     [
@@ -61,6 +60,13 @@ class Network(NamedTuple):
     """A circular queue."""
 
 
+def network_bytes(n_nodes: float, n_edges: float) -> float:
+    """The memory of a `Network`."""
+    per_node = 8 + _NODE.itemsize + 4  # `excess`, `nodes` and `orphans`
+    per_edge = 8 + 16 + 2 * _ARC.itemsize  # `ends`, `capacities` and `arcs`
+    return n_nodes * per_node + n_edges * per_edge
+
+
 def allocate_network(max_nodes: int, max_edges: int) -> Network:
     check_size(max_nodes + 2 * max_edges, 1)
     return Network(
@@ -74,13 +80,17 @@ def allocate_network(max_nodes: int, max_edges: int) -> Network:
 
 
 @inline
-def _build_arcs(network: Network, n_nodes: int, n_edges: int) -> None:
+def _build_arcs(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> None:
     """Group the arcs by their tails with a counting sort, and saturate the paths that cross only one edge."""
     nodes = network.nodes
     arcs = network.arcs
     for node in range(n_nodes + 1):
+        if stopped(task_counters):
+            return
         nodes[node].first_arc = 0
     for edge in range(n_edges):
+        if stopped(task_counters):
+            return
         nodes[network.ends[edge, 0]].first_arc += 1
         nodes[network.ends[edge, 1]].first_arc += 1
     for node in range(n_nodes):
@@ -88,6 +98,8 @@ def _build_arcs(network: Network, n_nodes: int, n_edges: int) -> None:
 
     # Each `first_arc` is now the end of its node's range, which is filled backwards.
     for edge in range(n_edges):
+        if stopped(task_counters):
+            return
         i = network.ends[edge, 0]
         j = network.ends[edge, 1]
         capacity_ij = network.capacities[edge, 0]
@@ -123,7 +135,7 @@ def _activate(nodes: Array, node: int, last_active: int) -> int:
 
 
 @inline
-def _start_trees(network: Network, n_nodes: int) -> int:
+def _start_trees(task_counters: Array, network: Network, n_nodes: int) -> int:
     """Make each node with an excess a child of its terminal. Return the last active node."""
     nodes = network.nodes
     arcs = network.arcs
@@ -145,6 +157,8 @@ def _start_trees(network: Network, n_nodes: int) -> int:
     nodes[sentinel].next_active = sentinel
     last_active = sentinel
     for node in range(n_nodes):
+        if stopped(task_counters):
+            break
         on_boundary = False  # Only a node with a neighbour outside its tree can grow it.
         for arc in range(nodes[node].first_arc, nodes[node + 1].first_arc):
             on_boundary |= nodes[arcs[arc].head].tree != nodes[node].tree
@@ -281,15 +295,20 @@ def _is_shortcut(nodes: Array, parent: int, child: int) -> bool:
 
 
 @routine
-def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> None:
-    """Find the minimum cut with the fewest nodes on the sink's side: those left in the `SINK` tree."""
-    _build_arcs(network, n_nodes, n_edges)
-    last_active = _start_trees(network, n_nodes)
+def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> bool:
+    """Find the minimum cut with the fewest nodes on the sink's side: those left in the `SINK` tree.
+
+    An abandoned call leaves the trees as they are. It returns False if they had not been started.
+    """
+    _build_arcs(task_counters, network, n_nodes, n_edges)
+    if stopped(task_counters):
+        return False
+    last_active = _start_trees(task_counters, network, n_nodes)
     nodes = network.nodes
     arcs = network.arcs
     clock = 0
     node = n_nodes  # The sentinel
-    while node != last_active:
+    while node != last_active and not stopped(task_counters):
         next_active = nodes[node].next_active
         nodes[node].next_active = _INACTIVE
         node = next_active
@@ -304,8 +323,8 @@ def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int)
             if arcs[towards_sink].residual > 0:
                 if nodes[other].tree == opposite_tree:
                     clock += 1
-                    if clock % _AUGMENTATIONS_PER_STOP_CHECK == 0 and stopped(task_counters):
-                        return
+                    if stopped(task_counters):
+                        return True
                     n_orphans = _augment(network, towards_sink)
                     last_active = _adopt_orphans(network, n_orphans, clock, last_active)
                     arc = nodes[node].first_arc  # The trees have changed, so look at every neighbour again.
@@ -319,3 +338,4 @@ def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int)
                     if was_free:
                         last_active = _activate(nodes, other, last_active)
             arc += 1
+    return True

@@ -8,9 +8,10 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import LONG_WORK, WorkerPool
+from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.models.subfield import count_arcs
-from fieldwalk.solvers.boykov_kolmogorov import Network, allocate_network
+from fieldwalk.solvers.boykov_kolmogorov import Network, allocate_network, network_bytes
 from fieldwalk.solvers.move_network import (
     EXPAND,
     FUSE,
@@ -30,6 +31,10 @@ _MAX_SERIAL_SITES = 1000  # Up to this many, a cycle expands one label at a time
 _MAX_SITES_PER_CUT = 2**21  # Bounds the memory of a cycle.
 _WORKSPACE_HEADROOM = 2  # A new workspace is this many times too large, so that later moves can reuse it.
 
+# The memory of a move besides its network: the candidates and their options, and the labellings and tables of sites.
+_BYTES_PER_NODE = 16
+_BYTES_PER_SITE = 24
+
 # Work is very roughly nanoseconds. Before a move, it is estimated from the candidates' arcs.
 _ESTIMATED_WORK_PER_ARC = 100
 # Afterwards it is counted, for the default minimiser's budgets.
@@ -37,6 +42,16 @@ _WORK_PER_MOVE = 3e4
 _WORK_PER_CANDIDATE = 2
 _WORK_PER_NODE_OR_EDGE = 30
 _WORK_PER_COPIED_LABEL = 0.25
+
+
+def _move_bytes(model: Model, n_nodes: float, n_edges: float) -> float:
+    return network_bytes(n_nodes, n_edges) + _BYTES_PER_NODE * n_nodes + _BYTES_PER_SITE * len(model.site_mask)
+
+
+def cycle_bytes(model: Model) -> float:
+    """The most memory that a cycle of expansions takes: that of a cut in which every candidate is a node."""
+    n_nodes = min(int(np.count_nonzero(model.site_mask == 0)), _MAX_SITES_PER_CUT)
+    return _move_bytes(model, n_nodes, n_nodes * model.degree / 2)
 
 
 class Outcome(NamedTuple):
@@ -122,6 +137,7 @@ class Cuts:
             if len(network.excess) >= max_nodes and len(network.ends) >= max_edges:
                 return workspace, network
 
+        check_room(self.model, _move_bytes(self.model, max_nodes, max_edges), "a graph cut on this model")
         max_nodes = min(_WORKSPACE_HEADROOM * max_nodes, len(self.live_sites) + n_label_nodes)
         max_edges = _WORKSPACE_HEADROOM * max_edges
         workspace = allocate_move_workspace(max_nodes, self._max_edge_gains, self._label_costs)

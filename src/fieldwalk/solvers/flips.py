@@ -120,7 +120,7 @@ def _sweep(task_counters: Array, worker: int, field: Field, state: _State, pairs
                 partner = neighbour(field.edges, site, arc)
                 if labels[partner] < 0 or state.pending[partner]:  # A pending partner will try the pair itself.
                     continue
-                if _try_pair(field, state, site, partner):
+                if stopped(task_counters) or _try_pair(field, state, site, partner):
                     break
 
 
@@ -146,5 +146,5 @@ class Flips:
         n_labels = self.model.n_labels
         work_per_arc = _WORK_PER_LABEL_PAIR * n_labels**2 if self.pairs else _WORK_PER_LABEL * n_labels
         work = np.count_nonzero(self._state.pending) * self.model.degree * work_per_arc
-        self.pool.run(_sweep, self.model.field, self._state, self.pairs, work=work, tasks=1)
-        return bool(self._state.pending.any())
+        finished = self.pool.run(_sweep, self.model.field, self._state, self.pairs, work=work, tasks=1)
+        return not finished or bool(self._state.pending.any())

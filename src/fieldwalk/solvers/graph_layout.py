@@ -1,4 +1,4 @@
-"""The message layout of a graph, by level scheduling.
+"""The message layout of a graph, or of a grid that is too thin or too sparse for its own, by level scheduling.
 
 A site's level is one more than the highest level among its lower-numbered neighbours. Sites on one level share no
 edge, so they can fill batches and go on several threads, and a pass still equals visiting the sites in order.
@@ -9,120 +9,189 @@ from math import ceil
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.jit import generic, inline, kernel
 from fieldwalk.compute.lanes import WIDTH
 from fieldwalk.compute.memory import aligned_zeros, whole_quads
 from fieldwalk.models.chains import make_schedule
-from fieldwalk.models.field import Adjacency
-from fieldwalk.models.graph import Graph
-from fieldwalk.models.paths import lane_arcs
-from fieldwalk.solvers.message_layout import GraphStorage, MessageLayout
+from fieldwalk.models.field import Edges, Field, Lattice, arc_term, arcs, neighbour
+from fieldwalk.models.model import Model
+from fieldwalk.solvers.message_layout import DUMMY_ROWS, GraphStorage, MessageLayout, dummy_row, link_lanes
 
 _BATCHES_PER_TASK = 32  # Smaller tasks balance the threads better, and synchronise them more often.
-_MAX_MERGED_BATCHES = 64 * _BATCHES_PER_TASK  # Levels too small to share are merged into tasks of about this size.
+_MAX_IDLE_SHARE = 2 / 3  # Links of sixteen lanes are quicker to read, and are used unless they would waste more.
 
-# A lane with no edge writes zeros to a dummy row. There are many, so that threads seldom write to the same one.
-_DUMMY_ROWS = 256
-_LINKS_PER_DUMMY_ROW = 16
-_NO_ARC = -1
+
+@inline
+def _leads(edges: Edges, site_mask: Array, site: int, arc: int, forward: bool) -> bool:
+    """Whether an arc counts, and leads to a later site if `forward`, or else to an earlier one."""
+    other = neighbour(edges, site, arc)
+    return (other > site) == forward and site_mask[other] == 0 and arc_term(edges, site, arc)[0] != 0
+
+
+@generic
+def _edge_number(edges: Edges, site: int, arc: int) -> int:
+    """A number that an edge's two arcs share, below the number of arcs that all sites have room for."""
+    return np.int64(min(arc, edges.twins[arc]))  # type: ignore[return-value]
+
+
+@_edge_number.register(Lattice)
+def _lattice_edge_number(edges: Lattice, site: int, arc: int) -> int:
+    backward = arc & 1
+    first_site = neighbour(edges, site, arc) if backward else site
+    return first_site * len(edges.steps) + (arc >> 1)
 
 
 @kernel
-def _find_levels(edges: Adjacency, levels: Array) -> None:
-    """Fill `levels`, which starts as zeros."""
+def _find_levels(edges: Edges, site_mask: Array, levels: Array) -> int:
+    """Fill `levels`, which starts as zeros, and return the number of edges."""
+    n_edges = 0
     for site in range(len(levels)):
-        for arc in range(edges.starts[site], edges.starts[site + 1]):
-            other = edges.others[arc]
-            if other < site:
-                levels[site] = max(levels[site], levels[other] + 1)
+        if site_mask[site] != 0:
+            continue
+        first_arc, stop_arc = arcs(edges, site)
+        for arc in range(first_arc, stop_arc):
+            if _leads(edges, site_mask, site, arc, False):
+                levels[site] = max(levels[site], levels[neighbour(edges, site, arc)] + 1)
+                n_edges += 1
+    return n_edges
 
 
 @kernel
-def _list_links(
-    edges: Adjacency, sites: Array, first_links: Array, leads_forward: Array, link_arcs: Array, arc_rows: Array
-) -> None:
-    """Group each batch's arcs into links: first those that lead back, then those that lead forward.
+def _fill_batches(site_mask: Array, levels: Array, level_sizes: Array, sites: Array, batch_starts: Array) -> None:
+    """Sort the live sites by level, and cut each level into batches. It overwrites `level_sizes`."""
+    next_places = level_sizes
+    n_batches = 0
+    n_sites = 0
+    for level in range(len(level_sizes)):
+        for first in range(0, level_sizes[level], WIDTH):
+            batch_starts[n_batches] = n_sites + first
+            n_batches += 1
+        n_sites += level_sizes[level]
+        next_places[level] = n_sites - level_sizes[level]
+    batch_starts[n_batches] = n_sites
 
-    If `link_arcs` is empty, this only counts the links, in `first_links`. Otherwise it also fills in their arcs and
-    directions, and gives the edges their rows of storage in the order in which a forward pass meets them.
+    for site in range(len(site_mask)):
+        if site_mask[site] == 0:
+            sites[next_places[levels[site]]] = site
+            next_places[levels[site]] += 1
+
+
+@kernel
+def _count_links(
+    edges: Edges, site_mask: Array, sites: Array, batch_starts: Array, first_links: Array, link_widths: Array
+) -> None:
+    """Fill `first_links`, and the number of lanes that each link stores.
+
+    A batch's links are first those that lead back, then those that lead forward, whose widths are made negative.
     """
-    n_rows = 0
-    for batch in range(len(sites)):
+    for batch in range(len(batch_starts) - 1):
         stop_link = first_links[batch]
         for forward in (False, True):
             first_link = stop_link
-            for lane in range(WIDTH):
-                site = sites[batch, lane]
+            for lane in range(batch_starts[batch + 1] - batch_starts[batch]):
+                site = sites[batch_starts[batch] + lane]
                 link = first_link
-                for arc in range(edges.starts[site], edges.starts[site + 1]):
-                    if (edges.others[arc] > site) != forward:
-                        continue
-                    if len(link_arcs):
-                        leads_forward[link] = forward
-                        link_arcs[link, lane] = arc
-                        if forward:
-                            arc_rows[arc] = n_rows
-                            n_rows += 1
-                        else:
-                            arc_rows[arc] = arc_rows[edges.twins[arc]]
-                    link += 1
+                first_arc, stop_arc = arcs(edges, site)
+                for arc in range(first_arc, stop_arc):
+                    if _leads(edges, site_mask, site, arc, forward):
+                        link_widths[link] = -(lane + 1) if forward else lane + 1
+                        link += 1
                 stop_link = max(stop_link, link)
         first_links[batch + 1] = stop_link
 
 
-def _batch_by_level(edges: Adjacency, n_sites: int) -> tuple[Array, Array]:
-    """The (batches, 16) sites, and each level's number of batches. Unused lanes hold the dead site, `n_sites`."""
-    levels = np.zeros(n_sites, np.int32)
-    _find_levels(edges, levels)
-    level_sizes = np.bincount(levels)
-    level_batches = (level_sizes + WIDTH - 1) // WIDTH
-    unused_lanes = level_batches * WIDTH - level_sizes
-    unused_before_level = np.cumsum(unused_lanes) - unused_lanes
-    positions = np.arange(n_sites) + np.repeat(unused_before_level, level_sizes)
+@kernel
+def _fill_links(field: Field, site_mask: Array, layout: MessageLayout, edge_rows: Array) -> None:
+    """Fill in the links' arcs, and give the edges their rows in the order in which a forward pass meets them."""
+    edges = field.edges
+    storage = layout.storage
+    n_rows = 0
+    for batch in range(len(storage.batch_starts) - 1):
+        first_forward_link = layout.first_links[batch]
+        for link in range(layout.first_links[batch], layout.first_links[batch + 1]):
+            first_forward_link += not layout.leads_forward[link]
+            first_place, n_lanes = link_lanes(storage.link_starts, link)
+            for place in range(first_place, first_place + n_lanes):
+                storage.rows[place] = dummy_row(storage, link)
+                storage.others[place] = field.dead
 
-    narrow_levels = levels.astype(np.min_scalar_type(len(level_sizes)))  # NumPy radix-sorts narrow integers.
-    sites = np.full((level_batches.sum(), WIDTH), n_sites, np.int32)
-    sites.ravel()[positions] = np.argsort(narrow_levels, kind="stable")
-    return sites, level_batches
+        for lane in range(storage.batch_starts[batch + 1] - storage.batch_starts[batch]):
+            site = layout.sites[storage.batch_starts[batch] + lane]
+            first_arc, stop_arc = arcs(edges, site)
+            for forward in (False, True):
+                link = first_forward_link if forward else layout.first_links[batch]
+                for arc in range(first_arc, stop_arc):
+                    if not _leads(edges, site_mask, site, arc, forward):
+                        continue
+                    edge = _edge_number(edges, site, arc)
+                    if forward:
+                        edge_rows[edge] = n_rows
+                        n_rows += 1
+                    place = link_lanes(storage.link_starts, link)[0] + lane
+                    storage.rows[place] = edge_rows[edge]
+                    storage.others[place] = neighbour(edges, site, arc)
+                    storage.weights[place], storage.tables[place] = arc_term(edges, site, arc)
+                    link += 1
 
 
-def _split_into_tasks(level_batches: list[int]) -> list[list[int]]:
-    """For each phase, the number of batches in each of its tasks."""
-    phases: list[list[int]] = []
-    for n_batches in level_batches:
-        if n_batches >= _BATCHES_PER_TASK:
-            n_tasks = ceil(n_batches / _BATCHES_PER_TASK) + 1  # At least two, so that no level is merged into them.
-            phases.append([(n_batches + task) // n_tasks for task in range(n_tasks)])
-        elif phases and len(phases[-1]) == 1 and phases[-1][0] < _MAX_MERGED_BATCHES:
-            phases[-1][0] += n_batches
-        else:
-            phases.append([n_batches])
+def _split_into_tasks(level_batches: Array) -> list[list[int]]:
+    """For each phase, the number of batches in each of its tasks. Levels too small to share are merged into one."""
+    phases = []
+    next_level = 0
+    for level in np.flatnonzero(level_batches >= _BATCHES_PER_TASK).tolist():
+        if level > next_level:
+            phases.append([int(level_batches[next_level:level].sum())])
+        n_batches = int(level_batches[level])
+        n_tasks = ceil(n_batches / _BATCHES_PER_TASK) + 1
+        phases.append([(n_batches + task) // n_tasks for task in range(n_tasks)])
+        next_level = level + 1
+    if next_level < len(level_batches) or not phases:
+        phases.append([int(level_batches[next_level:].sum())])
     return phases
 
 
-def lay_out_graph(graph: Graph) -> MessageLayout:
-    """The layout of a graph."""
-    edges = graph.field.edges
-    n_sites = graph.shape[0]
-    n_arcs = len(edges.others)
-    n_edges = n_arcs // 2
-    sites, level_batches = _batch_by_level(edges, n_sites)
+def _batch_by_level(model: Model) -> tuple[Array, Array, list[list[int]], int]:
+    """The sites in the order of the batches, where each batch starts, the phases, and the number of edges."""
+    site_mask = model.site_mask
+    levels = np.zeros(len(site_mask), np.int32)
+    n_edges = _find_levels(model.field.edges, site_mask, levels)
+    level_sizes = np.bincount(levels[site_mask == 0])
+    level_batches = (level_sizes + WIDTH - 1) // WIDTH
+    sites = np.full(level_sizes.sum() + WIDTH, model.field.dead, np.int32)
+    batch_starts = np.empty(level_batches.sum() + 1, np.int32)
+    _fill_batches(site_mask, levels, level_sizes, sites, batch_starts)
+    return sites, batch_starts, _split_into_tasks(level_batches), n_edges
 
-    first_links = np.zeros(len(sites) + 1, np.int64)
-    arc_rows = np.full(n_arcs + 1, -1, np.int32)  # The extra entry is the one that `_NO_ARC` indexes.
-    _list_links(edges, sites, first_links, np.empty(0, bool), np.empty((0, WIDTH), np.int32), arc_rows)
-    n_links = first_links[-1]
-    leads_forward = np.empty(n_links, bool)
-    link_arcs = np.full((n_links, WIDTH), _NO_ARC, np.int32)
-    _list_links(edges, sites, first_links, leads_forward, link_arcs, arc_rows)
 
-    links = np.arange(n_links, dtype=np.int32)[:, None]
-    dummy_rows = n_edges + (links // _LINKS_PER_DUMMY_ROW) % _DUMMY_ROWS
+def lay_out_graph(model: Model) -> MessageLayout:
+    """The layout of any pairwise model."""
+    field = model.field
+    sites, batch_starts, phases, n_edges = _batch_by_level(model)
+
+    first_links = np.zeros(len(batch_starts), np.int64)
+    link_widths = np.empty(2 * n_edges, np.int8)  # Every link has an arc.
+    _count_links(field.edges, model.site_mask, sites, batch_starts, first_links, link_widths)
+    link_widths = link_widths[: first_links[-1]]
+    n_links = len(link_widths)
+    link_starts = None
+    n_places = (n_links + 1) * WIDTH
+    if abs(link_widths).sum() < (1 - _MAX_IDLE_SHARE) * n_links * WIDTH:
+        link_starts = np.zeros(n_links + 1, np.int64)
+        np.cumsum(abs(link_widths), out=link_starts[1:])
+        n_places = link_starts[-1] + WIDTH
+
     storage = GraphStorage(
-        messages=aligned_zeros((n_edges + _DUMMY_ROWS, whole_quads(graph.n_labels))),
-        link_rows=np.where(link_arcs == _NO_ARC, dummy_rows, arc_rows[link_arcs]),
-        arcs=lane_arcs(edges, link_arcs, n_sites),
+        messages=aligned_zeros((n_edges + DUMMY_ROWS, whole_quads(model.n_labels))),
+        batch_starts=batch_starts,
+        n_links=n_links,
+        link_starts=link_starts,
+        rows=np.zeros(n_places, np.int32),
+        others=np.zeros(n_places, np.int32),
+        weights=np.zeros(n_places, np.float32),
+        tables=np.zeros(n_places, np.int32),
     )
-    max_links = int(np.diff(first_links).max())
-    schedule = make_schedule([_split_into_tasks(level_batches.tolist())], np.zeros(0), max_links)
-    return MessageLayout(sites, first_links, leads_forward, storage, schedule)
+    schedule = make_schedule([phases], np.zeros(0), degree=int(np.diff(first_links).max(initial=0)))
+    layout = MessageLayout(sites, first_links, link_widths < 0, storage, schedule)
+    edge_rows = np.empty(ceil(len(model.site_mask) * model.degree), np.int32)
+    _fill_links(field, model.site_mask, layout, edge_rows)
+    return layout

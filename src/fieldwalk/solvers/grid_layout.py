@@ -24,6 +24,7 @@ from fieldwalk.models.chains import make_schedule
 from fieldwalk.models.field import Field
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.lines import lattice_link
+from fieldwalk.models.model import Model
 from fieldwalk.solvers.message_layout import GridStorage, MessageLayout
 
 _MIN_STRIP_WIDTH = 2  # In narrower strips, every edge along a row would cross to another lane.
@@ -86,9 +87,9 @@ def _fill_layout(
                 row = skewed_row - lane
                 column = lane * strip_width + x
                 if 0 <= row < geometry.n_rows and column < geometry.row_length:
-                    layout.sites[batch, lane] = geometry.first_site + row * geometry.row_length + column
+                    layout.sites[batch * WIDTH + lane] = geometry.first_site + row * geometry.row_length + column
                 else:
-                    layout.sites[batch, lane] = field.dead
+                    layout.sites[batch * WIDTH + lane] = field.dead
             sites = load_ints(layout.sites, batch * WIDTH)
 
             for direction in range(len(offsets)):
@@ -140,17 +141,30 @@ def _split_rows(n_skewed_rows: int, separator_rows: int) -> tuple[list[Array], l
     return slabs, separators
 
 
-def lay_out_grid(grid: Grid) -> MessageLayout | None:
-    """The layout of a grid, or None if it is too thin or too sparse to fill the lanes."""
-    last_axis = grid.axes[-1]
-    row_length = grid.padded[last_axis]
+def _geometry(grid: Grid) -> _Geometry:
+    row_length = grid.padded[grid.axes[-1]]
     n_rows = (len(grid.site_mask) - 2 * grid.margin) // row_length
-    n_skewed_rows = n_rows + WIDTH - 1
-    strip_width = ceil(row_length / WIDTH)
+    return _Geometry(grid.margin, n_rows, row_length, strip_width=ceil(row_length / WIDTH))
+
+
+def count_grid_lanes(model: Model) -> int:
+    """The lanes in all batches of a model's layout as a grid. 0 if it is no grid, or too thin or sparse a one."""
+    if not isinstance(model, Grid):
+        return 0
+    geometry = _geometry(model)
+    n_lanes = (geometry.n_rows + WIDTH - 1) * geometry.strip_width * WIDTH
+    n_live = np.count_nonzero(model.site_mask == 0)
+    return 0 if geometry.strip_width < _MIN_STRIP_WIDTH or n_live < _MIN_OCCUPANCY * n_lanes else n_lanes
+
+
+def lay_out_grid(grid: Grid) -> MessageLayout:
+    """The layout of a grid for which `count_grid_lanes` is not 0."""
+    last_axis = grid.axes[-1]
+    geometry = _geometry(grid)
+    row_length = geometry.row_length
+    strip_width = geometry.strip_width
+    n_skewed_rows = geometry.n_rows + WIDTH - 1
     n_batches = n_skewed_rows * strip_width
-    n_live = np.count_nonzero(grid.site_mask == 0)
-    if strip_width < _MIN_STRIP_WIDTH or n_live < _MIN_OCCUPANCY * n_batches * WIDTH:
-        return None
 
     column_offsets = np.array(grid.offsets)[:, last_axis]
     row_offsets = (grid.field.edges.steps - column_offsets) // row_length
@@ -172,13 +186,12 @@ def lay_out_grid(grid: Grid) -> MessageLayout | None:
         addresses=np.zeros(n_links, np.int64),
     )
     layout = MessageLayout(
-        sites=np.empty((n_batches, WIDTH), np.int32),
+        sites=np.empty(n_batches * WIDTH, np.int32),
         first_links=np.arange(n_batches + 1) * degree,
         leads_forward=np.zeros(n_links, bool),
         storage=storage,
         schedule=make_schedule([phases], np.zeros(0), degree),
     )
-    geometry = _Geometry(first_site=grid.margin, n_rows=n_rows, row_length=row_length, strip_width=strip_width)
     row_ranks = np.argsort(np.concatenate(slabs + separators))
     _fill_layout(grid.field, grid.site_mask, layout, geometry, sizes, row_ranks, offsets)
     return layout

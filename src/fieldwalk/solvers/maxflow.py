@@ -10,14 +10,17 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
-from fieldwalk.compute.workers import WorkerPool, stopped
-from fieldwalk.models.checks import real_array
+from fieldwalk.compute.punctuality import punctual
+from fieldwalk.compute.run import Run
+from fieldwalk.compute.workers import pieces
+from fieldwalk.models.checks import check_memory, real_array
 from fieldwalk.models.edges import check_pairs
-from fieldwalk.solvers.boykov_kolmogorov import SINK, Network, allocate_network, find_cut
+from fieldwalk.solvers.boykov_kolmogorov import SINK, Network, allocate_network, find_cut, network_bytes
 
 # An infinite capacity is replaced by this multiple of the sum of the finite ones, so that flows can be subtracted.
 _INFINITY_FACTOR = 1e10
 _WORK_PER_EDGE = 500  # Very roughly, in nanoseconds. A long cut runs where Ctrl-C can stop it.
+_EDGES_PER_COPY = 2**17  # Between looks at the clock
 
 
 @dataclass(frozen=True)
@@ -30,49 +33,94 @@ class Cut:
         The capacity of the cut, which is the maximum flow.
     side : ndarray of bool
         False for the nodes on the source's side, and True for those on the sink's: the smallest such set.
+    stopped : str
+        "optimal", or "time_limit" for a cut that need not be the minimum. `value` is then that cut's capacity.
 
     Examples
     --------
     >>> import fieldwalk as fw
     >>> fw.min_cut(edges=[[0, 1]], capacities=2.0, source=[5, 0], sink=[0, 5])
-    Cut(value=2.0, side=array([False,  True]))
+    Cut(value=2.0, side=array([False,  True]), stopped='optimal')
     """
 
     value: float
     side: Array
+    stopped: str = "optimal"
 
 
 @kernel
-def _cut_whole_network(task_counters: Array, worker: int, network: Network) -> None:
-    if not stopped(task_counters):
-        find_cut(task_counters, network, len(network.excess), len(network.ends))
+def _cut_whole_network(task_counters: Array, worker: int, network: Network, n_edges: int, has_trees: Array) -> None:
+    has_trees[0] = find_cut(task_counters, network, len(network.excess), n_edges)
 
 
 def _check_network(
     edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike
 ) -> tuple[Array, Array, Array, Array]:
     """The arguments of `min_cut` as arrays, with a capacity for each direction of each edge."""
-    from_source = real_array(source, "source").astype(float)
-    to_sink = real_array(sink, "sink").astype(float)
+    from_source = real_array(source, "source").astype(float, copy=False)
+    to_sink = real_array(sink, "sink").astype(float, copy=False)
     if from_source.ndim != 1 or from_source.shape != to_sink.shape:
         raise ValueError(
             f"source and sink must each have one capacity per node, not {from_source.shape} and {to_sink.shape}"
         )
     pairs = check_pairs(edges, len(from_source))
-    given = real_array(capacities, "capacities").astype(float)
+    given = real_array(capacities, "capacities").astype(float, copy=False)
     if given.shape not in ((), (len(pairs),), pairs.shape):
         raise ValueError(f"capacities must have shape {(len(pairs),)} or {pairs.shape}, not {given.shape}")
     for name, values in (("capacities", given), ("source", from_source), ("sink", to_sink)):
-        valid = values >= 0  # False for NaN too
-        if not valid.all():
-            index = np.argwhere(~valid)[0].tolist()
+        if not values.min(initial=0) >= 0:  # Written this way to refuse NaN too.
+            index = np.argwhere(~(values >= 0))[0].tolist()
             raise ValueError(f"{name} must be zero or more, but {name}{index} is {values[tuple(index)]}")
     if given.ndim == 1:
         given = given[:, None]
     return pairs, np.broadcast_to(given, pairs.shape), from_source, to_sink
 
 
-def min_cut(edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike) -> Cut:
+def _finite_sum(values: Array) -> float:
+    total = values.sum()
+    return total if total < inf else values.sum(where=values < inf)
+
+
+def _find_sides(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, run: Run) -> tuple[Array, str]:
+    """Whether each node is on the sink's side, and why the search stopped."""
+    n_nodes = len(from_source)
+    check_memory(network_bytes(n_nodes, len(pairs)) + pairs.nbytes, f"a cut of {len(pairs):,} edges")
+    max_capacity = _INFINITY_FACTOR * sum(map(_finite_sum, (capacities, from_source, to_sink))) + 1
+    network = allocate_network(max_nodes=n_nodes, max_edges=len(pairs))
+    np.minimum(from_source, max_capacity, out=network.excess)
+    network.excess[:] -= np.minimum(to_sink, max_capacity)
+
+    n_edges = 0
+    for piece in pieces(len(pairs), _EDGES_PER_COPY):
+        if run.overdue():
+            return to_sink > from_source, "time_limit"
+        not_loop = pairs[piece, 0] != pairs[piece, 1]
+        kept = slice(None) if not_loop.all() else not_loop
+        copied = slice(n_edges, n_edges + int(np.count_nonzero(not_loop)))
+        network.ends[copied] = pairs[piece][kept]
+        np.minimum(capacities[piece][kept], max_capacity, out=network.capacities[copied])
+        n_edges = copied.stop
+
+    has_trees = np.zeros(1, bool)
+    finished = run.pool.run(_cut_whole_network, network, n_edges, has_trees, work=_WORK_PER_EDGE * n_edges, tasks=1)
+    on_sink_side = network.nodes["tree"][:n_nodes] == SINK if has_trees[0] else to_sink > from_source
+    return on_sink_side, "optimal" if finished else "time_limit"
+
+
+def _cut_value(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, on_sink_side: Array) -> float:
+    """It is summed from the caller's own capacities, so it is free of the flow's rounding."""
+    total = np.where(on_sink_side, from_source, to_sink).sum()
+    for piece in pieces(len(pairs), _EDGES_PER_COPY):
+        first_on_sink_side, second_on_sink_side = on_sink_side.take(pairs[piece]).T
+        forward, backward = capacities[piece].T
+        total += forward.compress(second_on_sink_side > first_on_sink_side).sum()
+        total += backward.compress(first_on_sink_side > second_on_sink_side).sum()
+    return float(total)
+
+
+def min_cut(
+    edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike, *, time_limit: float | None = None
+) -> Cut:
     """The cheapest way to separate a source from a sink, by Boykov and Kolmogorov's algorithm [1]_.
 
     Parameters
@@ -84,11 +132,13 @@ def min_cut(edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: Ar
     source, sink : array_like of shape (N,)
         The capacity from the source to each node, and from each node to the sink. A node on the sink's side pays
         the first, and one on the source's side the second.
+    time_limit : float, optional
+        Seconds, not counting compilation.
 
     Returns
     -------
     Cut
-        The cut's capacity, and each node's side.
+        The cut's capacity, each node's side, and why the search stopped.
 
     Raises
     ------
@@ -109,22 +159,7 @@ def min_cut(edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: Ar
     >>> cut.side.tolist()
     [False, False, True]
     """
-    pairs, edge_capacities, from_source, to_sink = _check_network(edges, capacities, source, sink)
-    finite_total = sum(values.sum(where=values < inf) for values in (edge_capacities, from_source, to_sink))
-    max_capacity = _INFINITY_FACTOR * finite_total + 1
-    not_loop = pairs[:, 0] != pairs[:, 1]
-
-    n_nodes = len(from_source)
-    network = allocate_network(max_nodes=n_nodes, max_edges=int(not_loop.sum()))
-    network.excess[:] = np.minimum(from_source, max_capacity) - np.minimum(to_sink, max_capacity)
-    network.ends[:] = pairs[not_loop]
-    network.capacities[:] = np.minimum(edge_capacities[not_loop], max_capacity)
-    WorkerPool(1).run(_cut_whole_network, network, work=_WORK_PER_EDGE * len(pairs), tasks=1)
-
-    # The value is summed from the caller's own capacities, so it is free of the flow's rounding.
-    on_sink_side = network.nodes["tree"][:n_nodes] == SINK
-    tail_on_sink_side = on_sink_side[pairs]
-    head_on_sink_side = np.fliplr(tail_on_sink_side)
-    edge_total = edge_capacities[~tail_on_sink_side & head_on_sink_side].sum()
-    terminal_total = np.where(on_sink_side, from_source, to_sink).sum()
-    return Cut(float(terminal_total + edge_total), on_sink_side)
+    with Run("cutting", time_limit, seed=0, threads=1, progress=False) as run, punctual(run):
+        network = _check_network(edges, capacities, source, sink)
+        on_sink_side, stopped = _find_sides(*network, run)
+        return Cut(_cut_value(*network, on_sink_side), on_sink_side, stopped)

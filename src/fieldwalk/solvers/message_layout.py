@@ -10,24 +10,40 @@ body serves `GraphStorage`. A `slot` is workspace for one link's message, which 
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fieldwalk.compute.aliases import Array, Buffer, Ints
-from fieldwalk.compute.jit import generic
-from fieldwalk.compute.lanes import WIDTH, ints
+from fieldwalk.compute.jit import generic, inline
+from fieldwalk.compute.lanes import WIDTH, ints, lane_numbers, where
 from fieldwalk.compute.memory import buffer, load_ints, prefetch_rows, read_rows, write_rows
 from fieldwalk.models.chains import Schedule
 from fieldwalk.models.costs import Link
 from fieldwalk.models.field import Field
-from fieldwalk.models.paths import LaneArcs, lane_link
+
+DUMMY_ROWS = 256
+"""A lane with no edge writes zeros to a dummy row. There are many, so that threads seldom write to the same one."""
+_LINKS_PER_DUMMY_ROW = 16
 
 
 class GraphStorage(NamedTuple):
-    """A graph's messages: a row for each edge, copied to the lanes and back whenever it is used."""
+    """A graph's messages: a row for each edge, copied to the lanes and back whenever it is used.
+
+    On a chain, or at a hub, most lanes are idle. So a batch or a link may be stored only up to its last busy lane,
+    and an array of those ends with sixteen spare entries, so that a whole vector can be read anywhere.
+    """
 
     messages: Array
-    """(rows, labels), with the labels padded to a whole quad."""
-    link_rows: Array
-    """(links, 16): the row of each lane's edge."""
-    arcs: LaneArcs
+    """(edges + `DUMMY_ROWS`, labels), with the labels padded to a whole quad."""
+    batch_starts: Array
+    """Entries b and b + 1 delimit the lanes of batch b in `MessageLayout.sites`."""
+    n_links: int
+    link_starts: Array | None
+    """Entries i and i + 1 delimit the lanes of link i in the arrays that follow. If None, every link has sixteen."""
+    rows: Array
+    """The row of each lane's edge in `messages`."""
+    others: Array
+    weights: Array
+    tables: Array
 
 
 class GridStorage(NamedTuple):
@@ -45,7 +61,7 @@ class MessageLayout(NamedTuple):
     """The batches of a model, their links, and the storage of the links' messages."""
 
     sites: Array
-    """(batches, 16)"""
+    """The sites of the batches, end to end."""
     first_links: Array
     """Batch b has the links from `first_links[b]` up to `first_links[b + 1]`."""
     leads_forward: Array
@@ -56,9 +72,48 @@ class MessageLayout(NamedTuple):
 
 
 @generic
+def batch_lanes(storage: Any, batch: int) -> tuple[int, int]:
+    """Where a batch starts in `MessageLayout.sites`, and how many lanes are stored."""
+    first = np.int64(storage.batch_starts[batch])
+    return first, storage.batch_starts[batch + 1] - first  # type: ignore[return-value]
+
+
+@inline
+def batch_sites(layout: MessageLayout, field: Field, batch: int) -> Ints:
+    """A batch's sites, with the dead site in idle lanes."""
+    first, n_lanes = batch_lanes(layout.storage, batch)
+    return where(lane_numbers() < n_lanes, load_ints(layout.sites, first), field.dead)
+
+
+@inline
+def link_lanes(link_starts: Array | None, link: int) -> tuple[int, int]:
+    """Where a link starts in the arrays of a `GraphStorage`, and how many lanes are stored. Numba keeps one branch."""
+    if link_starts is None:
+        return link * WIDTH, WIDTH
+    return link_starts[link], link_starts[link + 1] - link_starts[link]
+
+
+@inline
+def _link_ints(storage: GraphStorage, values: Array, link: int, idle_value: int) -> Ints:
+    first, n_lanes = link_lanes(storage.link_starts, link)
+    return where(lane_numbers() < n_lanes, load_ints(values, first), idle_value)
+
+
+@inline
+def dummy_row(storage: GraphStorage, link: int) -> int:
+    """The row of `messages` for a link's lanes that have no edge."""
+    return len(storage.messages) - 1 - (link // _LINKS_PER_DUMMY_ROW) % DUMMY_ROWS
+
+
+@inline
+def _link_rows(storage: GraphStorage, link: int) -> Ints:
+    return _link_ints(storage, storage.rows, link, dummy_row(storage, link))
+
+
+@generic
 def load_message(storage: Any, link: int, slot: Buffer) -> None:
     """Make a link's message ready for `message_at`."""
-    read_rows(storage.messages, load_ints(storage.link_rows, link * WIDTH), slot)
+    read_rows(storage.messages, _link_rows(storage, link), slot)
 
 
 @generic
@@ -70,7 +125,7 @@ def message_at(storage: Any, link: int, slot: Buffer) -> Buffer:
 @generic
 def store_message(storage: Any, link: int, slot: Buffer) -> None:
     """Keep what was written at `message_at`."""
-    write_rows(storage.messages, load_ints(storage.link_rows, link * WIDTH), slot)
+    write_rows(storage.messages, _link_rows(storage, link), slot)
 
 
 @generic
@@ -79,21 +134,28 @@ def prefetch_message(storage: Any, link: int, slot: Buffer) -> Buffer:
 
     The link may be out of range. A graph's rows are all prefetched here, so it returns `slot`, which is in cache.
     """
-    link = max(min(link, len(storage.link_rows) - 1), 0)
-    prefetch_rows(storage.messages, load_ints(storage.link_rows, link * WIDTH), storage.messages.shape[1])
+    link = max(min(link, storage.n_links - 1), 0)
+    prefetch_rows(storage.messages, _link_rows(storage, link), storage.messages.shape[1])
     return slot
 
 
 @generic
 def link_terms(storage: Any, field: Field, link: int, arc: int) -> Link:
     """A link's weights and tables. The weight is 0 where either end is dead."""
-    return lane_link(storage.arcs, link)
+    first, n_lanes = link_lanes(storage.link_starts, link)
+    weights = where(lane_numbers() < n_lanes, buffer(storage.weights, first)[0], 0.0)
+    return Link(weights, _link_ints(storage, storage.tables, link, 0))
 
 
 @generic
 def far_sites(storage: Any, field: Field, link: int, arc: int, sites: Ints) -> Ints:
     """The sites to which a link leads from its batch's `sites`."""
-    return load_ints(storage.arcs.others, link * WIDTH)
+    return _link_ints(storage, storage.others, link, field.dead)
+
+
+@batch_lanes.register(GridStorage)
+def _grid_batch_lanes(storage: GridStorage, batch: int) -> tuple[int, int]:
+    return batch * WIDTH, WIDTH
 
 
 @load_message.register(GridStorage)

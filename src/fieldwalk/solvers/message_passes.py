@@ -17,13 +17,15 @@ from typing import NamedTuple
 
 from fieldwalk.compute.aliases import Array, Buffer, Lanes
 from fieldwalk.compute.jit import inline, kernel
-from fieldwalk.compute.lanes import WIDTH, absolute, floats, ints, lane_sum, maximum, minimum, where
-from fieldwalk.compute.memory import QUAD, buffer, gather, load_ints, prefetch, read_rows, scatter
+from fieldwalk.compute.lanes import WIDTH, absolute, floats, ints, lane_numbers, lane_sum, maximum, minimum, where
+from fieldwalk.compute.memory import QUAD, buffer, gather, load_where, prefetch, read_rows, scatter, store_where
 from fieldwalk.compute.workers import await_tasks, first_task, next_task
 from fieldwalk.models.costs import VECTORS_PER_LINK, add_links, min_message, store_link
 from fieldwalk.models.field import Field
 from fieldwalk.solvers.message_layout import (
     MessageLayout,
+    batch_lanes,
+    batch_sites,
     far_sites,
     link_terms,
     load_message,
@@ -52,6 +54,8 @@ class WorkspaceLayout(NamedTuple):
 
     zeros: int
     """Stands in for a message, where a batch has no more links."""
+    unary: int
+    """For a batch that is stored with fewer than sixteen lanes."""
     belief: int
     costs: int
     cost_scratch: int
@@ -67,20 +71,21 @@ def lay_out_workspace(n_labels: int, max_links: int) -> WorkspaceLayout:
     slot_size = n_labels + ROW_OVERRUN
     cost_scratch_size = 2 * n_labels + 8  # As `models.costs.operations` requires.
     zeros = 0
-    belief = zeros + n_labels
+    unary = zeros + n_labels
+    belief = unary + n_labels
     costs = belief + n_labels
     cost_scratch = costs + n_labels
     slots = cost_scratch + cost_scratch_size
     stashed_links = slots + max_links * slot_size
     total_size = stashed_links + max_links * VECTORS_PER_LINK
-    return WorkspaceLayout(zeros, belief, costs, cost_scratch, slots, stashed_links, slot_size, total_size)
+    return WorkspaceLayout(zeros, unary, belief, costs, cost_scratch, slots, stashed_links, slot_size, total_size)
 
 
 class Job(NamedTuple):
     """The settings and outputs of one call of `run_passes`."""
 
     unary: Array
-    """(batches, labels, 16), with each site's minimum taken out."""
+    """For each batch in turn, a (labels, lanes) table, with each site's minimum taken out."""
     gamma: float
     """γ for every site, or `TRWS_GAMMA`."""
     max_message: float
@@ -92,7 +97,7 @@ class Job(NamedTuple):
     labels: Array
     """The last pass fills these."""
     margins: Array
-    """(batches, 16). The last pass fills these too, unless they are empty."""
+    """One for each of `MessageLayout.sites`. The last pass fills these too, unless they are empty."""
     task_bounds: Array
     """Each task's share of the last pass's bound."""
     workspaces: Array
@@ -101,18 +106,33 @@ class Job(NamedTuple):
 
 
 @kernel
-def batch_unary(unary: Array, sites: Array, batched: Array, workspace: Array) -> None:
-    """Copy (sites, labels) costs to `batched`, in the form of `Job.unary`."""
+def batch_unary(
+    field: Field, layout: MessageLayout, first_batch: int, stop_batch: int, batched: Array, workspace: Array
+) -> None:
+    """Copy the unary costs of a range of batches to `batched`, in the form of `Job.unary`."""
     costs = buffer(workspace, 0)
-    n_labels = unary.shape[1]
-    for batch in range(len(sites)):
-        read_rows(unary, load_ints(sites, batch * WIDTH), costs)
+    n_labels = field.cost.size
+    for batch in range(first_batch, stop_batch):
+        read_rows(field.unary, batch_sites(layout, field, batch), costs)
         min_cost = floats(inf)
         for label in range(n_labels):
             min_cost = minimum(costs[label], min_cost)
-        out = buffer(batched, batch * n_labels * WIDTH)
+        first, n_lanes = batch_lanes(layout.storage, batch)
         for label in range(n_labels):
-            out[label] = costs[label] - min_cost
+            store_where(batched, first * n_labels + label * n_lanes, lane_numbers() < n_lanes, costs[label] - min_cost)
+
+
+@inline
+def _unary_costs(field: Field, layout: MessageLayout, job: Job, batch: int, workspace: Buffer) -> Buffer:
+    """A batch's unary costs, with 0 in idle lanes."""
+    n_labels = field.cost.size
+    first, n_lanes = batch_lanes(layout.storage, batch)
+    if n_lanes == WIDTH:
+        return buffer(job.unary, first * n_labels)
+    costs = workspace + job.offsets.unary
+    for label in range(n_labels):
+        costs[label] = load_where(job.unary, first * n_labels + label * n_lanes, lane_numbers() < n_lanes)
+    return costs
 
 
 @inline
@@ -161,7 +181,7 @@ def _sum_belief(field: Field, layout: MessageLayout, job: Job, batch: int, forwa
     belief = workspace + offsets.belief
     first_link = layout.first_links[batch]
     n_links = layout.first_links[batch + 1] - first_link
-    partial_sum = buffer(job.unary, batch * n_labels * WIDTH)
+    partial_sum = _unary_costs(field, layout, job, batch, workspace)
     upcoming_unary = partial_sum + _prefetch_distance(n_labels, forward) * n_labels
     min_belief = floats(inf)
     # Four messages are added at a time, so that a 4-connected grid takes a single loop over the labels.
@@ -215,9 +235,9 @@ def _choose_labels(field: Field, layout: MessageLayout, job: Job, batch: int, fo
     costs = workspace + offsets.costs
     slots = workspace + offsets.slots
     stashed_links = workspace + offsets.stashed_links
-    sites = load_ints(layout.sites, batch * WIDTH)
+    sites = batch_sites(layout, field, batch)
 
-    unary = buffer(job.unary, batch * n_labels * WIDTH)
+    unary = _unary_costs(field, layout, job, batch, workspace)
     for label in range(n_labels):
         costs[label] = unary[label]
     n_stashed = 0
@@ -239,7 +259,8 @@ def _choose_labels(field: Field, layout: MessageLayout, job: Job, batch: int, fo
     is_dead = old_labels < 0.0
     scatter(job.labels, sites, ints(where(is_dead, old_labels, chosen)))
     if len(job.margins):
-        buffer(job.margins, 0)[batch] = _margin(workspace + offsets.belief, n_labels, chosen)
+        first, n_lanes = batch_lanes(storage, batch)
+        store_where(job.margins, first, lane_numbers() < n_lanes, _margin(workspace + offsets.belief, n_labels, chosen))
 
 
 @inline

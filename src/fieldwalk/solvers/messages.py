@@ -10,17 +10,17 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.lanes import WIDTH
-from fieldwalk.compute.memory import aligned_zeros
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.models.checks import check_memory
+from fieldwalk.compute.memory import aligned_zeros, whole_quads
+from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.costs import LinearCost
-from fieldwalk.models.graph import Graph
-from fieldwalk.models.grid import Grid
+from fieldwalk.models.effort import message_pass_effort
+from fieldwalk.models.field import Lattice
+from fieldwalk.models.footprint import check_room, max_degree
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost
-from fieldwalk.models.subfield import subfield
 from fieldwalk.solvers.graph_layout import lay_out_graph
-from fieldwalk.solvers.grid_layout import lay_out_grid
+from fieldwalk.solvers.grid_layout import count_grid_lanes, lay_out_grid
+from fieldwalk.solvers.message_layout import DUMMY_ROWS
 from fieldwalk.solvers.message_passes import ROW_OVERRUN, TRWS_GAMMA, Job, batch_unary, lay_out_workspace, run_passes
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 
@@ -31,6 +31,13 @@ _MESSAGE_ROUNDINGS = 8  # The allowance for a min-sum message. A linear cost add
 _MIN_VECTORS_PER_COPY = 2**12
 _MAX_VECTORS_PER_COPY = 2**20
 
+_FLOAT_BYTES = 4
+# The memory of a layout, besides unary costs and messages
+_GRID_BYTES_PER_LANE = 10  # Its site, its margin and a share of its links
+_GRAPH_BYTES_PER_SITE = 20
+_GRAPH_BYTES_PER_ARC = 28
+_MAX_SHARED_WORKSPACE_BYTES = 2**28  # A workspace holds all of a hub's messages, so fewer workers take such a model.
+
 
 class Beliefs(NamedTuple):
     """What the messages say after a pass."""
@@ -40,10 +47,19 @@ class Beliefs(NamedTuple):
     """A lower bound on the field's energy, or −inf if the method is not TRW-S."""
 
 
-def _bytes_needed(model: Model) -> float:
-    """Roughly, for each site: two float32 rows of its own, and one for each of its degree / 2 edges."""
-    row_length = model.n_labels + 2
-    return len(model.site_mask) * row_length * (8 + 2 * model.degree)
+def _workspace_bytes(n_labels: int, max_links: int) -> int:
+    return lay_out_workspace(n_labels, max_links).total_size * WIDTH * _FLOAT_BYTES
+
+
+def message_bytes(model: Model) -> float:
+    """The memory that `Messages` take: a row of labels for each site and edge, their layout, and one workspace."""
+    unary_row = _FLOAT_BYTES * model.n_labels
+    if n_lanes := count_grid_lanes(model):
+        message_and_weight = unary_row + _FLOAT_BYTES
+        return n_lanes * (_GRID_BYTES_PER_LANE + unary_row + message_and_weight * model.degree / 2)
+    message_row = _FLOAT_BYTES * whole_quads(model.n_labels)
+    per_site = _GRAPH_BYTES_PER_SITE + unary_row + model.degree * (_GRAPH_BYTES_PER_ARC + message_row / 2)
+    return np.count_nonzero(model.site_mask == 0) * per_site + _workspace_bytes(model.n_labels, max_degree(model))
 
 
 class Messages:
@@ -54,17 +70,9 @@ class Messages:
         self.pool = pool
         self.gamma = gamma
         self.passes = 0
-        check_memory(_bytes_needed(model), "passing messages on this model")
-
-        # Messages pass on `_host`: the model itself if it has a layout, or else the graph of its live sites.
-        self._host = model
-        self._host_sites = np.zeros(0, int)
-        layout = lay_out_grid(model) if isinstance(model, Grid) else None
-        if layout is None:
-            if not isinstance(model, Graph):
-                self._host_sites = np.flatnonzero(model.site_mask == 0)
-                self._host = subfield(model, self._host_sites, model.site_mask)
-            layout = lay_out_graph(self._host)  # type: ignore[arg-type]
+        check_room(model, message_bytes(model), "passing messages on this model")
+        as_graph = not count_grid_lanes(model)
+        layout = lay_out_graph(model) if as_graph else lay_out_grid(model)  # type: ignore[arg-type]
         self._layout = layout
         self._unary = self._batch_unary()
 
@@ -75,29 +83,35 @@ class Messages:
             self._message_roundings += model.field.cost.radius
 
         max_parallel_tasks = int(np.diff(layout.schedule.phases).max())
-        self._n_workers = min(pool.threads, max_parallel_tasks)
+        max_workspaces = max(_MAX_SHARED_WORKSPACE_BYTES // _workspace_bytes(model.n_labels, layout.schedule.degree), 1)
+        self._n_workers = min(pool.threads, max_parallel_tasks, max_workspaces)
         self._offsets = lay_out_workspace(model.n_labels, max_links=layout.schedule.degree)
         self._workspaces = aligned_zeros((self._n_workers, self._offsets.total_size * WIDTH))
-        self._margins: Array = np.zeros((0, WIDTH), np.float32)
-        self.effort = self._host.message_effort
+        self._margins: Array = np.zeros(0, np.float32)
+
+        n_sites = len(model.site_mask)
+        degree = model.degree
+        if as_graph and isinstance(model.field.edges, Lattice):  # Only the live sites and their edges are visited.
+            n_sites = len(layout.sites)
+            degree = max(2 * (len(layout.storage.messages) - DUMMY_ROWS) / n_sites, 1)
+        self.effort = message_pass_effort(model.field, n_sites, degree, as_graph)
         """The work in one pass."""
 
     def _batch_unary(self) -> Array:
         """The unary costs in the form of `Job.unary`."""
-        sites = self._layout.sites
+        n_batches = len(self._layout.first_links) - 1
         n_labels = self.model.n_labels
-        batched = aligned_zeros((len(sites), n_labels, WIDTH))
-        even_share = len(sites) // self.pool.threads + 1
+        batched = aligned_zeros(len(self._layout.sites) * n_labels)
+        even_share = n_batches // self.pool.threads + 1
         min_batches = max(_MIN_VECTORS_PER_COPY // n_labels, 1)
         max_batches = _MAX_VECTORS_PER_COPY // n_labels
         batches_per_task = max(min(even_share, max_batches), min_batches)
 
-        def copy_from(first_batch: int) -> None:
-            batches = slice(first_batch, first_batch + batches_per_task)
+        def copy(batches: slice) -> None:
             workspace = aligned_zeros((n_labels + ROW_OVERRUN, WIDTH))
-            batch_unary(self._host.field.unary, sites[batches], batched[batches], workspace)
+            batch_unary(self.model.field, self._layout, batches.start, batches.stop, batched, workspace)
 
-        self.pool.map(copy_from, range(0, len(sites), batches_per_task))
+        self.pool.map(copy, pieces(n_batches, batches_per_task))
         return batched
 
     def advance(self, passes: int, margins: bool = False) -> Beliefs | None:
@@ -111,41 +125,30 @@ class Messages:
             message_roundings=self._message_roundings,
             first_pass=self.passes,
             stop_pass=self.passes + passes,
-            labels=self._host.site_mask.copy(),
+            labels=self.model.site_mask.copy(),
             margins=self._margins if margins else self._margins[:0],
             task_bounds=np.zeros(len(self._layout.schedule.tasks) - 1),
             workspaces=self._workspaces,
             offsets=self._offsets,
         )
         finished = self.pool.run(
-            run_passes, self._host.field, self._layout, job, work=self.effort * passes, tasks=self._n_workers
+            run_passes, self.model.field, self._layout, job, work=self.effort * passes, tasks=self._n_workers
         )
         if not finished:
             return None
         self.passes += passes
-        return Beliefs(self._on_model(job.labels, dead_value=-1), self._lower_bound(job.task_bounds))
+        return Beliefs(job.labels, self._lower_bound(job.task_bounds))
 
     def margins(self) -> Array:
         """By how much each site's belief preferred its label to any other, when margins were last asked for."""
-        margins = np.empty(len(self._host.site_mask), np.float32)
+        margins = np.empty(len(self.model.site_mask), np.float32)
         margins[self._layout.sites] = self._margins
-        margins[self._host.site_mask < 0] = inf
-        return self._on_model(margins, dead_value=inf)
+        margins[self.model.site_mask < 0] = inf
+        return margins
 
     def _lower_bound(self, task_bounds: Array) -> float:
         if self.gamma != TRWS_GAMMA:
             return -inf
-        floor = self._host.floor
+        floor = self.model.floor
         rounding = SUM_ROUNDING * (abs(task_bounds).sum() + abs(floor))
-        bound = floor + task_bounds.sum() - rounding
-        if self._host is not self.model:
-            bound += self.model.unary_floor + self._host.offset
-        return float(bound)
-
-    def _on_model(self, host_values: Array, dead_value: float) -> Array:
-        """Move values from the host's sites to the model's."""
-        if self._host is self.model:
-            return host_values
-        values = np.full(len(self.model.site_mask), dead_value, host_values.dtype)
-        values[self._host_sites] = self._host.crop(host_values)
-        return values
+        return float(floor + task_bounds.sum() - rounding)

@@ -94,11 +94,19 @@ def bound_edge_gains(field: Field, site_mask: Array, max_cost_range: float, max_
 
 @inline
 def _select_nodes(
-    field: Field, labels: Array, workspace: MoveWorkspace, move: Move, proposal: Array, candidates: Array
+    task_counters: Array,
+    field: Field,
+    labels: Array,
+    workspace: MoveWorkspace,
+    move: Move,
+    proposal: Array,
+    candidates: Array,
 ) -> int:
     """Make a node of each candidate site that might gain from the move, and return how many there are."""
     n_nodes = 0
     for site in candidates:
+        if stopped(task_counters):
+            break
         label = labels[site]
         if label < 0:
             continue
@@ -154,7 +162,7 @@ def _unary_parts(e00: float, e01: float, e10: float, e11: float) -> tuple[float,
 
 @inline
 def _build_network(
-    field: Field, labels: Array, workspace: MoveWorkspace, network: Network, n_nodes: int
+    task_counters: Array, field: Field, labels: Array, workspace: MoveWorkspace, network: Network, n_nodes: int
 ) -> tuple[int, bool]:
     """Write the move's costs as a network. Return its number of edges, and whether all were submodular."""
     options = workspace.options
@@ -166,6 +174,8 @@ def _build_network(
     n_edges = 0
     is_exact = True
     for x in range(n_nodes):
+        if stopped(task_counters):
+            break
         site = workspace.node_sites[x]
         x_label0 = options[x, 0]
         x_label1 = options[x, 1]
@@ -321,8 +331,8 @@ def make_move(
     """Find a move's minimum cut, apply it to `labels` if it improves them, and fill in `workspace.result`."""
     if stopped(task_counters):
         return
-    n_site_nodes = _select_nodes(field, labels, workspace, move, proposal, candidates)
-    n_edges, is_exact = _build_network(field, labels, workspace, network, n_site_nodes)
+    n_site_nodes = _select_nodes(task_counters, field, labels, workspace, move, proposal, candidates)
+    n_edges, is_exact = _build_network(task_counters, field, labels, workspace, network, n_site_nodes)
     n_nodes = n_site_nodes
     if len(workspace.label_costs):
         n_nodes, n_edges = _add_label_costs(labels, workspace, network, n_site_nodes, n_edges)

@@ -142,8 +142,9 @@ class _StallCounter:
 
 def anneal(search: Search, sampler: Kernel, schedule: Geometric | Array) -> str:
     """Anneal from the search's labelling, and say why it stopped."""
-    # The sampler writes each new best labelling straight into `search.labels`.
-    state = State(search.labels.copy(), draw_key(search.run.random), best=search.labels)
+    # The sampler writes each new best labelling straight into `search.labels`, unless its sweeps may be dropped.
+    best = search.labels.copy() if search.may_drop_steps else search.labels
+    state = State(search.labels.copy(), draw_key(search.run.random), best=best)
     state.lowest[0] = search.energy
     if isinstance(schedule, Geometric):
         first_temperature = schedule.alpha * local_energy(search.model, search.labels)
@@ -164,7 +165,9 @@ def anneal(search: Search, sampler: Kernel, schedule: Geometric | Array) -> str:
             temperatures = first_temperature * schedule.decay**sweep_numbers
         else:
             temperatures = schedule[sweep_numbers]
-        energies = sampler.advance(state, temperatures, search.pool)
+        energies = search.in_time(sampler.advance, state, temperatures, search.pool)
+        if best is not search.labels and state.lowest[0] < search.energy:
+            search.labels = best.copy()
         for energy in energies.tolist():
             stall.observe(energy)
         if len(energies):

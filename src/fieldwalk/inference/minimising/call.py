@@ -8,15 +8,25 @@ from math import inf
 from typing import Any
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
-from fieldwalk.inference.minimising.descent import run_elimination, run_expansion, run_flips, run_messages, run_swap
+from fieldwalk.inference.minimising.descent import (
+    ensure_labelling,
+    run_elimination,
+    run_expansion,
+    run_flips,
+    run_messages,
+    run_swap,
+)
 from fieldwalk.inference.minimising.hybrid import WIDE_GAP, Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.checks import whole_number
+from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
 
 # With so few sites and so little work, elimination is the quickest way. Work is very roughly nanoseconds.
@@ -67,7 +77,7 @@ def minimize(
     max_sweeps : int, optional
         A sweep visits every site once. So does a pass of messages, and a cycle of graph cuts counts as one.
     time_limit : float, optional
-        Seconds, not counting compilation. "auto" goes on improving until then, unless its gap closes.
+        Seconds, counting set-up but not compilation. "auto" goes on improving until then, unless its gap closes.
     seed : int, or anything else that `numpy.random.default_rng` takes
         Without `time_limit`, one seed gives one result on any number of threads.
     threads : int, optional
@@ -108,43 +118,49 @@ def minimize(
     if schedule is not None and method in SOLVERS:
         raise ValueError(f'method {method!r} has no temperature, so it takes no schedule; "scanline" does')
     temperatures = check_schedule(schedule)
-    with Run("minimising", time_limit, seed, threads, progress) as run:
+    with Run("minimising", time_limit, seed, threads, progress) as run, punctual(run):
         if max_sweeps is not None:
             max_sweeps = whole_number(max_sweeps, "max_sweeps", 0)
         search = Search(model, run, max_sweeps)
-        stopped = _run_method(search, method, init, temperatures)
+        try:
+            stopped = _run_method(search, method, init, temperatures)
+        except OutOfTime:
+            ensure_labelling(search)
+            stopped = "time_limit"
         return search.solution(stopped)
 
 
 def _run_method(search: Search, method: str, init: Init, temperatures: Geometric | Array) -> str:
     """Give the search its start, run the method, and say why it stopped."""
     model = search.model
-    exact = exact_or_refuse(model, search.pool) if method == "exact" else None
+    # The hybrid gets its first labelling from messages.
+    if init is None and (method != "auto" or not model.is_pairwise):
+        init = "wta" if method in _IGNORE_THEIR_START else "wts"
+    if isinstance(init, str) and init == "wts" and model.is_pairwise:
+        check_room(model, chains_bytes(model), 'the start "wts" on this model')
+        search.in_time(model.chains)  # The model keeps them.
     if init is not None:
         search.offer(starting_labels(model, init, search.run))
-    elif method != "auto" or not model.is_pairwise:  # The hybrid gets its first labelling from messages.
-        default_init = "wta" if method in _IGNORE_THEIR_START else "wts"
-        search.offer(starting_labels(model, default_init, search.run))
 
     if not model.live.any():
         search.offer(model.site_mask)
         search.proved_optimal = True
         return "optimal"
-    if exact is not None:
-        return run_elimination(search, exact)
+    if method == "exact":
+        return run_elimination(search, search.in_time(exact_or_refuse, model, search.pool))
     if method == "auto":
         starts_from_labelling = init is not None and not isinstance(init, str)
         return _run_auto(search, warm=starts_from_labelling)
     if method in _DETERMINISTIC_METHODS:
         return _DETERMINISTIC_METHODS[method](search)
-    return anneal(search, make_sampler(model, method), temperatures)
+    return anneal(search, search.in_time(partial(make_sampler, model, method, pool=search.pool)), temperatures)
 
 
 def _run_auto(search: Search, warm: bool) -> str:
     """Elimination for a tiny model, and otherwise the hybrid, which is quickest. Small models then get more."""
     model = search.model
     if len(model.site_mask) < _TINY_MODEL_SITES and not search.stop_reason():
-        exact = exact_if_cheap(model, search.run, _CHEAP_ELIMINATION_WORK, share=0)
+        exact = search.in_time(partial(exact_if_cheap, model, search.run, _CHEAP_ELIMINATION_WORK, share=0))
         if exact is not None:
             return run_elimination(search, exact)
     if not model.is_pairwise:
@@ -165,7 +181,7 @@ def _close_gap(search: Search, stopped: str) -> str:
         return stopped
     gap_is_wide = search.gap > WIDE_GAP * search.excess
     max_work = _WIDE_GAP_ELIMINATION_WORK if gap_is_wide else _CHEAP_ELIMINATION_WORK
-    exact = exact_if_cheap(search.model, search.run, max_work, share=_ELIMINATION_TIME_SHARE)
+    exact = search.in_time(exact_if_cheap, search.model, search.run, max_work, _ELIMINATION_TIME_SHARE)
     if exact is not None:
         return run_elimination(search, exact)
     if gap_is_wide or search.run.time_limit < inf:

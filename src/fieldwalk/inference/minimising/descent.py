@@ -1,5 +1,6 @@
 """The deterministic methods, each run to its own stopping rule. Each `run_…` function returns why it stopped."""
 
+from functools import partial
 from itertools import combinations
 from math import inf
 
@@ -47,7 +48,7 @@ def run_messages(search: Search, method: str) -> str:
     model = search.model
     # "trbp" sees a site as on one chain for each two of its edges.
     gamma = {"trws": TRWS_GAMMA, "bp": 1.0, "trbp": min(2 / model.degree, 1.0)}[method]
-    messages = Messages(model, search.pool, gamma)
+    messages = search.in_time(Messages, model, search.pool, gamma)
     if search.max_sweeps == inf:
         search.max_sweeps = _DEFAULT_MAX_PASSES
 
@@ -127,10 +128,10 @@ def run_flips(search: Search, pairs: bool) -> str:
 
 def run_elimination(search: Search, exact: Exact) -> str:
     """Find the optimum, unless time runs out."""
-    if not exact.solve(temperature=0.0):
+    if not search.in_time(exact.solve, 0.0):
         search.offer(winner_takes_all(search.model))
         return "time_limit"
-    (optimum,) = exact.draws(count=1, key=np.uint64(0))  # The key only breaks ties.
+    (optimum,) = search.in_time(partial(exact.draws, count=1, key=np.uint64(0)))  # The key only breaks ties.
     search.accept(optimum)
     search.proved_optimal = True
     return "optimal"

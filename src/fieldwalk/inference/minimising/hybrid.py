@@ -9,11 +9,13 @@ tuned: most trade time against the last fraction of the energy.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.minimising.annealing import local_energy
 from fieldwalk.inference.minimising.descent import CLOSED_GAP, cut_if_binary, ensure_labelling, pass_messages
@@ -23,10 +25,11 @@ from fieldwalk.inference.starts import spread_start
 from fieldwalk.mcmc.contract import State
 from fieldwalk.mcmc.kernels.scanline import MOVES, Scanline
 from fieldwalk.models.costs import FORBIDDEN, QuadraticCost
+from fieldwalk.models.footprint import check_room
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.models.subfield import subfield, with_neighbours
-from fieldwalk.solvers.cuts import Cuts
-from fieldwalk.solvers.messages import Messages
+from fieldwalk.solvers.cuts import Cuts, cycle_bytes
+from fieldwalk.solvers.messages import Messages, message_bytes
 
 WIDE_GAP = 5e-3
 """A wider gap leaves room for a quite different labelling."""
@@ -77,6 +80,8 @@ _ENERGY_WORK_PER_SITE = 4
 _PROPOSAL_SETUP_WORK = 1e6
 _PROPOSAL_SETUP_WORK_PER_SITE = 400
 
+_BYTES_PER_SITE = 20  # For margins, lists of sites and labellings, besides the solvers' own memory
+
 
 def _step_weight(last_gain: float) -> int:
     if last_gain > _MIN_RELATIVE_GAIN:
@@ -105,9 +110,17 @@ class Hybrid:
     def solve(self, use_time: bool = True) -> str:
         """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
         search = self.search
+        with suppress(OutOfTime):
+            self._run_stages(use_time)
+        ensure_labelling(search)
+        return search.stop_reason() or ("gap" if search.gap <= CLOSED_GAP * search.excess else "converged")
+
+    def _run_stages(self, use_time: bool) -> None:
+        search = self.search
         n_labels = self.model.n_labels
         row_limits = tile_row_limits(self.model) if n_labels > 2 and not search.stop_reason() else []
         if row_limits:
+            self._check_memory(share_with_messages=1 / (len(row_limits) - 1))
             self._solve_in_tiles(row_limits)
         else:
             has_one_labelling = n_labels == 1 or len(self.live_sites) == 0
@@ -116,11 +129,17 @@ class Hybrid:
                 search.proved_optimal |= has_one_labelling
                 cut_if_binary(search, self.cuts)
             if not search.stop_reason():
+                self._check_memory(share_with_messages=1)
                 self._run_trws()
         ensure_labelling(search)
         self._final_expansions()
         self._explore(until_time_limit=use_time and search.run.time_limit < inf)
-        return search.stop_reason() or ("gap" if search.gap <= CLOSED_GAP * search.excess else "converged")
+
+    def _check_memory(self, share_with_messages: float) -> None:
+        """Messages are kept while cuts are made, so refuse now if the two would not fit together."""
+        own_bytes = _BYTES_PER_SITE * len(self.model.site_mask)
+        needed = share_with_messages * message_bytes(self.model) + cycle_bytes(self.model) + own_bytes
+        check_room(self.model, needed, 'minimising this model by "auto"')
 
     def _take_step(self, step: Callable[[], None]) -> float:
         """Take a step unless the search must stop, and return its relative gain."""
@@ -159,7 +178,7 @@ class Hybrid:
     def _run_trws(self) -> None:
         """Double the number of passes in each round, while the energy or the bound moves enough."""
         search = self.search
-        self.messages = Messages(self.model, search.pool)
+        self.messages = search.in_time(Messages, self.model, search.pool)
         pass_messages(search, self.messages, _FIRST_PASSES)
         while not search.stop_reason() and self.messages.passes < _MAX_PASSES:
             bound_before = search.bound
@@ -272,9 +291,9 @@ class Hybrid:
         before = self.search.labels
         labels = before.copy()
         sites = self._sites_to_reheat()
-        submodel = subfield(self.model, sites, labels)
+        submodel = self.search.in_time(subfield, self.model, sites, labels)
         state = State(submodel.pack(labels[sites]), draw_key(self.random))
-        sampler = Scanline(submodel, MOVES["scanline"])
+        sampler = self.search.in_time(Scanline, submodel, MOVES["scanline"])
         energy_scale = local_energy(submodel, state.labels) or ordinary_cost(submodel)
         sampler.advance(state, self._proposal_temperatures(energy_scale, sampler.effort), self.search.pool)
         labels[sites] = submodel.crop(state.labels)

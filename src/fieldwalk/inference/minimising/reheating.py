@@ -22,7 +22,6 @@ from fieldwalk.mcmc.contract import Kernel, State
 from fieldwalk.mcmc.kernels.blocks import Blocks
 from fieldwalk.mcmc.kernels.scanline import MOVES
 from fieldwalk.mcmc.kernels.tempering import crossover
-from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost
 
 # The size of a block's tables. Larger blocks escape deeper minima, but make fewer sweeps for the same work.
@@ -64,8 +63,9 @@ class _Annealing(NamedTuple):
     state: State
 
 
-def _make_blocks(model: Model, max_entries: int) -> Blocks:
-    return Blocks(model, MOVES["scanline-gibbs"], max_entries, _MAX_BLOCK_RANK)
+def _make_blocks(search: Search, max_entries: int) -> Blocks:
+    move = MOVES["scanline-gibbs"]
+    return search.in_time(partial(Blocks, search.model, move, max_entries, _MAX_BLOCK_RANK, pool=search.pool))
 
 
 def _plan_annealing(search: Search, sampler: Kernel, work: float, cost_scale: float) -> _Annealing:
@@ -102,8 +102,10 @@ def anneal_repeatedly(search: Search) -> str:
     cost_scale = ordinary_cost(model)
     has_time_limit = search.run.time_limit < inf
     block_entries = max(_FIRST_BLOCK_ENTRIES, model.n_labels**2)
-    scanline = make_sampler(model, "scanline") if model.max_edge_range < inf else None
-    blocks = _make_blocks(model, block_entries)
+    scanline = None
+    if model.max_edge_range < inf:
+        scanline = search.in_time(partial(make_sampler, model, "scanline", pool=search.pool))
+    blocks = _make_blocks(search, block_entries)
     work = 0.0
     failures = 0  # A success takes one off.
     failures_before_growth = _FAILURES_PER_BLOCK_SIZE
@@ -114,7 +116,7 @@ def anneal_repeatedly(search: Search) -> str:
             break
         if failures > failures_before_growth and block_entries < _MAX_BLOCK_ENTRIES:
             block_entries *= _BLOCK_GROWTH
-            blocks = _make_blocks(model, block_entries)
+            blocks = _make_blocks(search, block_entries)
             failures_before_growth = failures + _FAILURES_PER_BLOCK_SIZE
             work += _BLOCK_PLANNING_WORK_PER_SITE * len(model.site_mask)
 

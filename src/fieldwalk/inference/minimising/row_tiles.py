@@ -7,6 +7,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.inference.minimising.search import Search
+from fieldwalk.inference.starts import winner_takes_all
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.rounding import SUM_ROUNDING
@@ -42,6 +43,9 @@ def solve_tiles(search: Search, row_limits: list[int], solve: Callable[[Search],
     bound = model.floor
     sweeps = 0
     for first_row, stop_row in pairwise(row_limits):
+        if search.run.overdue():
+            model.crop(labels)[first_row:] = model.crop(winner_takes_all(model))[first_row:]
+            break
         tile = Search(model.rows(first_row, stop_row), search.run, max_sweeps=None)
         tile.max_sweeps = search.max_sweeps - search.sweeps
         solve(tile)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.punctuality import unless_overdue
 from fieldwalk.compute.run import Run
 from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
@@ -18,6 +20,10 @@ from fieldwalk.models.field import field_energy
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import has_whole_energies, ordinary_cost
 from fieldwalk.solvers.rounding import SUM_ROUNDING
+
+Outcome = TypeVar("Outcome")
+
+_MAX_QUICK_TABLE_ENTRIES = 1e6  # With no more pairs of labels over all arcs, any step takes milliseconds.
 
 # If every energy is a whole number, a gap below 1 proves optimality. It must be below by more than rounding, and the
 # energy must be in the range where float32 holds whole numbers exactly.
@@ -130,6 +136,16 @@ class Search:
         self._trace_parts: list[Array] = []
         """Each has a row for each field of `Trace`."""
         self._last_record_seconds = 0.0
+
+    @property
+    def may_drop_steps(self) -> bool:
+        """Whether there is a time limit, and the model is so large that one step could overrun it."""
+        table_entries = len(self.model.site_mask) * self.model.degree * self.model.n_labels**2
+        return self.run.time_limit < inf and table_entries > _MAX_QUICK_TABLE_ENTRIES
+
+    def in_time(self, step: Callable[..., Outcome], *arguments: Any) -> Outcome:
+        """Take a step that does not watch the clock, and does not change the search. It may raise `OutOfTime`."""
+        return unless_overdue(self.run, step, *arguments) if self.may_drop_steps else step(*arguments)
 
     def energy_of(self, labels: Array) -> float:
         return field_energy(self.model.field, labels) + self.model.label_energy(labels)
