@@ -49,11 +49,12 @@ def test_matching_costs_are_census_plus_gradient_plus_colour():
     height, width = 7, 12
     left, right = np.random.default_rng(1).normal(0, 0.1, (2, 3, height, width)).astype(np.float32)
     disparities = range(-2, 4)
-    costs = matching_costs(matching_features(left), matching_features(right), disparities, WorkerPool(1))
+    valid = np.random.default_rng(2).random((height, width)) < 0.9
+    costs = matching_costs(matching_features(left, valid), matching_features(right, valid), disparities, WorkerPool(1))
     assert costs.shape == (height, width, len(disparities))
     for y, x, label in np.ndindex(costs.shape):
         right_x = x - disparities[label]
-        if 0 <= right_x < width:
+        if 0 <= right_x < width and valid[y, right_x]:
             assert abs(costs[y, x, label] - naive_cost(left, right, y, x, right_x)) < 0.501
         else:
             assert costs[y, x, label] == 15
@@ -119,7 +120,7 @@ def test_bad_pairs_are_named():
     left, right, _ = pair()
     for arguments, message in (
         ((left, right[1:]), "same size"),
-        ((left, right * np.nan), "right is nan"),
+        ((left, right * np.nan), "right has no data"),
         ((left, right, (5, 2)), "least and the greatest"),
         ((left * 0, right * 0), "match nowhere"),
     ):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.models.checks import first_index, real_array
+from fieldwalk.models.value_range import robust_range, stray_pixels
 
 Offset = tuple[int, ...]
 """From an edge's first site to its second: −1, 0 or 1 along each axis of a grid."""
@@ -36,25 +37,16 @@ class Contrast:
 
     def weights(self, live: Array, offsets: Sequence[Offset], dtype: DTypeLike = float) -> list[Array]:
         """The weights along each offset, for a grid that is True in `live` where sites take part."""
-        squares = _squared_differences(self._channels(live.shape), live, offsets, dtype)
-        n_edges = 0
-        for square, offset in zip(squares, offsets):
-            first, second = edge_ends(offset)
-            both_live = live[first] & live[second]
-            square *= both_live  # Edges with a masked end take no part in the mean.
-            n_edges += int(np.count_nonzero(both_live))
-        sum_of_squares = sum(square.sum(dtype=float) for square in squares)
+        channels = self._channels(live.shape)
+        squares = _squared_differences(channels, live, offsets, dtype)
+        mean_square = self.mean_square or _mean_square(squares, offsets, _ordinary_sites(channels, live))
 
-        # A weight is exp(rate · d²).
-        if self.mean_square:
-            rate = -0.5 / self.mean_square
-        elif sum_of_squares:
-            rate = float(-n_edges / (2 * sum_of_squares))
-        else:
-            rate = 0.0  # The image is flat.
+        # A weight is exp(rate · d²). In a flat image it is 1.
+        rate = -0.5 / mean_square if mean_square else 0.0
         weights = []
         for square in squares:  # In place, since the arrays may be large.
-            np.multiply(square, rate, out=square)
+            with np.errstate(over="ignore"):
+                np.multiply(square, rate, out=square)
             np.exp(square, out=square)
             weights.append(square.astype(dtype, copy=False))
         return weights
@@ -67,8 +59,28 @@ class Contrast:
         return np.moveaxis(image.reshape(*shape, -1), -1, 0)
 
 
+def _ordinary_sites(channels: Array, live: Array) -> Array:
+    """The live sites at which no channel has a stray value."""
+    if not live.any():
+        return live
+    picture = np.moveaxis(channels, 0, -1)
+    return live & ~stray_pixels(picture, live, robust_range(picture, live))
+
+
+def _mean_square(squares: list[Array], offsets: Sequence[Offset], counted: Array) -> float:
+    """The mean of d² over the edges between `counted` sites, or 0 if there are none."""
+    n_edges = 0
+    total = 0.0
+    for square, offset in zip(squares, offsets):
+        first, second = edge_ends(offset)
+        both_counted = counted[first] & counted[second]
+        n_edges += int(np.count_nonzero(both_counted))
+        total += float((square if both_counted.all() else square[both_counted]).sum(dtype=float))
+    return total / max(n_edges, 1)
+
+
 def _squared_differences(channels: Array, live: Array, offsets: Sequence[Offset], dtype: DTypeLike) -> list[Array]:
-    """For each offset, d² across its edges. The image counts as 0 at masked sites."""
+    """For each offset, d² across its edges. It is 0 on those that have a masked end."""
     # Differences of small integers are exact in float32. Others are taken in float64, in case the values are large.
     precision = np.result_type(dtype, np.float32 if channels.itemsize <= 2 else float)
     ends = [edge_ends(offset) for offset in offsets]
@@ -81,6 +93,9 @@ def _squared_differences(channels: Array, live: Array, offsets: Sequence[Offset]
         for square, (first, second) in zip(squares, ends):
             difference = values[second] - values[first]
             square += np.square(difference, out=difference)
+    if not live.all():
+        for square, (first, second) in zip(squares, ends):
+            square *= live[first] & live[second]
     return squares
 
 
@@ -88,7 +103,8 @@ def contrast(image: ArrayLike, *, channel_axis: int | None = None) -> Contrast:
     """Edge weights for a `Grid` that let labels change where `image` does.
 
     An edge's weight is exp(−d² / (2 · mean d²)), as in GrabCut [1]_, where d is the Euclidean difference of the image
-    across it and the mean is over all of the grid's edges between unmasked sites.
+    across it and the mean is over all of the grid's edges between unmasked sites. Stray values, such as a hot
+    pixel's or a dead line's, are left out of the mean.
 
     Parameters
     ----------

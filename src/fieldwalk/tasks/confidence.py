@@ -62,11 +62,11 @@ def label_evidence(result: Result) -> Array:
     live_count = max(live.sum(), 1)
 
     marginals = local_marginals(model, labels, _ordering_temperature(model), _SWEEPS, *result.sampling)
-    posterior = _window_share(_at_labels(marginals, labels), live, _MARGINAL_WINDOW)
+    posterior = window_share(_at_labels(marginals, labels), live, _MARGINAL_WINDOW)
 
     agrees = (_at_labels(model.unary, labels) == model.unary.min(axis=-1)).astype(np.float32)
-    near_agreement = _window_share(agrees, live, _NEAR_WINDOW)
-    wide_log_odds = _log_odds(_window_share(agrees, live, _WIDE_WINDOW))
+    near_agreement = window_share(agrees, live, _NEAR_WINDOW)
+    wide_log_odds = _log_odds(window_share(agrees, live, _WIDE_WINDOW))
     overall_agreement = (agrees * live).sum() / live_count
     # The local agreement's variance over a single site's is near 0 if disagreements scatter, and 1 if they cluster.
     local_variance = (np.square(near_agreement - overall_agreement) * live).sum() / live_count
@@ -105,7 +105,7 @@ def _at_labels(values: Array, labels: Array) -> Array:
     return np.take_along_axis(values, indices, axis=-1)[..., 0]
 
 
-def _window_share(values: Array, live: Array, side: int) -> Array:
+def window_share(values: Array, live: Array, side: int) -> Array:
     """The mean of `values`, which run from 0 to 1, over the live sites in a window round each site."""
     from scipy.ndimage import uniform_filter
 

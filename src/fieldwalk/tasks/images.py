@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.checks import check_memory, real_array
+from fieldwalk.models.checks import check_memory, first_index, real_array
+from fieldwalk.models.value_range import pixels_with
 
 MAX_PICTURE_CHANNELS = 4
 """Red, green, blue and alpha."""
@@ -42,9 +43,9 @@ def valid_pixels(
     values = channels_last(unmasked(image, name), name, ndim, channel_axis)
     valid = read_mask(mask, values.shape[:-1], name)
     if isinstance(image, np.ma.MaskedArray) and np.ma.is_masked(image):
-        valid &= ~channels_last(np.ma.getmaskarray(image), name, ndim, channel_axis).any(axis=-1)
+        valid &= ~pixels_with(channels_last(np.ma.getmaskarray(image), name, ndim, channel_axis))
     if values.dtype.kind == "f" and np.isnan(values.min()):
-        valid &= ~np.isnan(values).any(axis=-1)
+        valid &= ~pixels_with(np.isnan(values))
     if not valid.any():
         raise ValueError(f"{name} has no data: every pixel is masked or NaN")
     return valid
@@ -115,9 +116,14 @@ def full_scale(image: Array, valid: Array | None = None) -> float:
     return float(np.iinfo(image.dtype).max)
 
 
-def check_finite(image: Array, name: str) -> None:
-    """Refuse an image, with channels last, that has a NaN or an infinity. The error names the first."""
-    finite = np.isfinite(image)
-    if not finite.all():
-        index = tuple(np.argwhere(~finite)[0].tolist())
-        raise ValueError(f"{name} is {image[index]} at pixel {index[:-1]}")
+def check_finite(image: Array, name: str, valid: Array | None = None) -> None:
+    """Refuse an image, with channels last, that has a NaN or an infinity at a `valid` pixel, and name the first."""
+    if image.dtype.kind != "f":
+        return
+    faulty = pixels_with(~np.isfinite(image))
+    if valid is not None:
+        faulty &= valid
+    if faulty.any():
+        pixel = first_index(faulty)
+        value = image[pixel][~np.isfinite(image[pixel])][0]
+        raise ValueError(f"{name} is {value} at pixel {pixel}")

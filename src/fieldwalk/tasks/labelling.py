@@ -10,18 +10,22 @@ from fieldwalk.models.contrast import Contrast
 from fieldwalk.models.model import Model
 from fieldwalk.models.neighbours import axis_offsets
 from fieldwalk.solvers.messages import Messages
+from fieldwalk.tasks.deadline import OutOfTime, check_time
 
 
 def label_roughly(model: Model, run: Run, passes: int, start: Array | None = None) -> Search:
     """A few passes of TRW-S, for tasks in which a lower energy would be no better an answer.
 
-    The search holds a labelling even if the run has no time left. It is no worse than `start`.
+    The search's labelling is no worse than `start`. If the passes are cut short, this raises `OutOfTime`.
     """
     search = Search(model, run, None)
     if start is not None:
         search.offer(model.pack(start))
-    if not run.overdue():
-        pass_messages(search, Messages(model, run.pool), passes)
+    check_time(run)
+    messages = Messages(model, run.pool)
+    check_time(run)
+    if pass_messages(search, messages, passes) is None:
+        raise OutOfTime
     ensure_labelling(search)
     return search
 

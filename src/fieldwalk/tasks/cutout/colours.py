@@ -18,12 +18,14 @@ _TINY = 1e-12
 
 
 class ColourBins:
-    """An image's pixels, sorted into the bins of a histogram over up to three principal components of colour."""
+    """An image's valid pixels, sorted into the bins of a histogram over up to three principal components of colour."""
 
-    def __init__(self, picture: Array) -> None:
+    def __init__(self, picture: Array, valid: Array) -> None:
         pixels = picture.reshape(-1, picture.shape[-1])
-        stride = (len(pixels) // _SAMPLED_PIXELS) | 1  # Odd, so that an even width does not make it skip columns.
-        sample = pixels[::stride]
+        self._no_data = np.flatnonzero(~valid)
+        present = pixels[valid.ravel()] if len(self._no_data) else pixels
+        stride = (len(present) // _SAMPLED_PIXELS) | 1  # Odd, so that an even width does not make it skip columns.
+        sample = present[::stride]
         components = _principal_components(sample)
         starts, widths = _ranges(sample @ components)
         self._shape = _HISTOGRAM_SHAPES[components.shape[1]]
@@ -53,6 +55,7 @@ class ColourBins:
         n_bins = prod(self._shape)
         # All the histograms are counted at once. The first is that of the label −1, and is dropped.
         indices = (labels + 1) * n_bins + self._pixel_bins
+        indices[self._no_data] = 0
         counts = np.bincount(indices, minlength=(n_classes + 1) * n_bins).reshape(-1, n_bins)[1:]
         histograms = counts.reshape(n_classes, *self._shape).astype(np.float32)
         smoothed = gaussian_filter(histograms, blur, axes=range(1, histograms.ndim))

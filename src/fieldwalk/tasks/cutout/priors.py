@@ -1,12 +1,14 @@
 """Costs for each class that come from where the strokes or the box lie, in nats.
 
-`seeds` is a bool array of shape (*shape, classes), which is True where a site is marked as a class.
+`seeds` is a bool array of shape (*shape, classes), which is True where a site is marked as a class. `live` is False at
+the sites that have no data.
 """
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import binary_erosion, gaussian_filter
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.imaging.neighbours import axis_pairs
 from fieldwalk.tasks.cutout.geodesic import geodesic_distances
 from fieldwalk.tasks.cutout.marks import OBJECT
 
@@ -27,27 +29,29 @@ _OFF_CENTRE_WEIGHT = 0.3  # How much distance from the image's centre counts as 
 _COST_AT_BOX_RIM = 0.8  # For the object, on the ellipse that fills its box. It is 1 less at the centre.
 
 
-def distance_costs(picture: Array, colour_costs: Array, seeds: Array, spacing: list[float]) -> Array:
+def distance_costs(picture: Array, colour_costs: Array, seeds: Array, live: Array, spacing: list[float]) -> Array:
     """A cost that grows with the distance to a class's strokes, across changes of colour or of likely class."""
     likelihoods = np.exp(-colour_costs)
     probabilities = likelihoods / likelihoods.sum(axis=-1, keepdims=True)
-    colour_changes = _relative_changes(picture, spacing)
-    class_changes = _relative_changes(probabilities, spacing)
+    colour_changes = _relative_changes(picture, live, spacing)
+    class_changes = _relative_changes(probabilities, live, spacing)
     edge_lengths = [
         np.float32(_FLAT_STEP_LENGTH * length) + colour_change + class_change
         for length, colour_change, class_change in zip(spacing, colour_changes, class_changes)
     ]
     distances = geodesic_distances(seeds, edge_lengths)
-    offset = np.float32(_DISTANCE_OFFSET * distances.mean() + 1e-6)
+    offset = np.float32(_DISTANCE_OFFSET * distances[live].mean() + 1e-6)
     return _DISTANCE_POWER * np.log(distances + offset)
 
 
-def _relative_changes(values: Array, spacing: list[float]) -> list[Array]:
-    """For each axis, how far the vectors of `values` move on each edge, over the mean of that."""
+def _relative_changes(values: Array, live: Array, spacing: list[float]) -> list[Array]:
+    """For each axis, how far the vectors of `values` move on each edge, over the mean of that between live sites."""
     sigmas = [_BLUR_SIGMA / length for length in spacing]
     blurred = gaussian_filter(values, (*sigmas, 0), truncate=_BLUR_RADIUS)
     changes = [np.linalg.norm(np.diff(blurred, axis=axis), axis=-1) for axis in range(len(spacing))]
-    axis_means = [change.mean() for change in changes if change.size]
+    ends = [axis_pairs(live.ndim, axis) for axis in range(live.ndim)]
+    live_changes = [change[live[first] & live[second]] for change, (first, second) in zip(changes, ends)]
+    axis_means = [change.mean() for change in live_changes if change.size]
     mean_change = np.mean(axis_means) if axis_means else 0.0
     scale = np.float32(mean_change + 1e-12)
     return [change / scale for change in changes]
@@ -69,12 +73,21 @@ def stroke_spreads(seeds: Array, spacing: list[float]) -> Array:
     return (np.array(spreads) / max(spreads)).astype(np.float32)
 
 
-def background_costs(spreads: Array, shape: tuple[int, ...]) -> Array:
+def background_costs(spreads: Array, live: Array) -> Array:
     """A cost that favours the classes with the greatest `stroke_spreads`, above all on the image's frame."""
-    powers = np.full((*shape, 1), _SPREAD_POWER + _EXTRA_POWER_ON_FRAME, np.float32)
-    interior = (slice(1, -1),) * len(shape)
-    powers[interior] = _SPREAD_POWER
+    powers = np.full((*live.shape, 1), _SPREAD_POWER + _EXTRA_POWER_ON_FRAME, np.float32)
+    powers[binary_erosion(_footprint(live))] = _SPREAD_POWER
     return -powers * np.log(spreads)
+
+
+def _footprint(live: Array) -> Array:
+    """The sites with data on both sides along some axis. So the frame follows the data's outline, and not its gaps."""
+    footprint = live.copy()
+    for axis in range(live.ndim):
+        before = np.logical_or.accumulate(live, axis)
+        after = np.flip(np.logical_or.accumulate(np.flip(live, axis), axis), axis)
+        footprint |= before & after
+    return footprint
 
 
 def box_costs(in_box: Array) -> Array:

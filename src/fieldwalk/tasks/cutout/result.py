@@ -24,9 +24,18 @@ class Cutout(Result):
     Attributes
     ----------
     labels : ndarray
-        The class of each pixel, in the scribbles' own numbers. From a box, 1 is the object and 0 the rest.
+        The class of each pixel, in the scribbles' own numbers, or −1 at no data. From a box, 1 is the object and 0
+        the rest.
     picture : ndarray of float32
-        The image, with channels last.
+        The image, with channels last, and NaN at no data.
+    valid : ndarray of bool
+        False where there is no data.
+    stopped : str
+        "converged", or "time_limit" if time ran short.
+    block_shape : tuple of int
+        All ones, unless a time limit made each site of `model` stand for a block of pixels.
+    codes : ndarray
+        The classes' numbers, in rising order.
     marked : ndarray of bool
         The pixels whose class was given: those under a stroke, or outside the box.
     model : Grid
@@ -50,20 +59,23 @@ class Cutout(Result):
     labels: Array
     picture: Array
     marked: Array
+    codes: Array
 
     @cached_property
     def confidence(self) -> Array:
         """The probability that each label is right, from posterior samples drawn on first use."""
-        return np.where(self.marked, 1, label_confidence(self, CALIBRATION)).astype(np.float32)
+        return np.where(self.marked, 1, self._on_pixels(label_confidence(self, CALIBRATION), no_data=0)).astype(
+            np.float32
+        )
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
-        return {"classes": self.model.n_labels, **super().summary()}
+        return {"classes": len(self.codes), **super().summary()}
 
     def panels(self) -> list[Panel]:
         from fieldwalk.display.colours import label_colours
 
-        labels = self.solution.labels
+        labels = np.where(self.valid, self.codes.searchsorted(self.labels), -1)
         shown = displayable(self.picture)
         paint = label_colours()[labels[self.marked]] / 255
         opacity = 0.7

@@ -5,6 +5,7 @@ The channels are decorrelated, so that each plane can be restored alone. A plane
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from fieldwalk.compute.aliases import Array
 
 _STEP_IN_SIGMAS = 0.5  # Between levels. A smaller step rounds less, and needs more levels.
 _MAX_LEVELS = 96  # Time and memory grow with the levels, so faint noise gets a coarser step.
-_MIN_SPAN = np.float32(1e-12)  # Keeps the step of a constant plane above 0.
+_MIN_SPAN = np.float32(1e-5)  # Of the picture's range. A plane that spans less holds only rounding errors.
 
 
+@cache
 def _colour_transform(channels: int) -> Array:
     """The orthonormal cosine transform. Its first row is brightness, and it leaves white noise white."""
     return fft.dct(np.eye(channels, dtype=np.float32), axis=0, norm="ortho")
@@ -24,13 +26,12 @@ def _colour_transform(channels: int) -> Array:
 
 def decorrelated(picture: Array) -> Array:
     """A picture (rows, columns, channels) as planes (planes, rows, columns) of brightness and colour differences."""
-    transformed = picture @ _colour_transform(picture.shape[-1]).T
-    return np.ascontiguousarray(np.moveaxis(transformed, -1, 0))
+    return np.tensordot(_colour_transform(picture.shape[-1]), picture, axes=(1, 2))
 
 
 def recombined(planes: Array) -> Array:
     """The inverse of `decorrelated`."""
-    return np.moveaxis(planes, 0, -1) @ _colour_transform(len(planes))
+    return np.tensordot(planes, _colour_transform(len(planes)), axes=(0, 0))
 
 
 class Levels(NamedTuple):

@@ -2,7 +2,7 @@
 
 For each plane, E(x) = Σ_p (x_p − y_p)² / 2σ² + λ Σ_pq w_pq |x_p − x_q|. The first sum is over the pixels that were
 observed as y, and the second over pairs of the eight neighbours. The weights w come from a pilot estimate, and all
-the planes share them.
+the planes share them. `Grid` divides them by the edges' lengths.
 """
 
 from __future__ import annotations
@@ -31,7 +31,9 @@ _DETAIL_POWER = 0.75
 _DETAIL_FLOOR = 0.02  # In sigmas. It is added to the detail, to keep λ finite on a blank picture.
 
 _MIN_EDGE_WEIGHT = 0.1  # What is left of the prior across a sharp edge
-_DIAGONAL_WEIGHT = np.float32(0.7)  # About 1 / √2, the reciprocal of the edge's length
+# On top of the division by their length. Without it the prior would be nearer isotropic, and would restore
+# photographs slightly less well.
+_DIAGONAL_WEIGHT = np.float32(0.7)
 _OFFSETS = ((0, 1), (1, 0), (1, 1), (1, -1))
 _BYTES_PER_COST = 10  # The memory to build the model, for each level of each pixel
 
@@ -44,6 +46,8 @@ class Observation(NamedTuple):
     """A first estimate, which says where the edges are."""
     missing: Array
     """(rows, columns): True where nothing was observed."""
+    valid: Array
+    """(rows, columns): False at the pixels that take no part."""
     sigmas: Array
     """The standard deviation of each plane's noise, in levels."""
     smoothness: Array
@@ -52,7 +56,12 @@ class Observation(NamedTuple):
 
     def crop(self, window: Window) -> Observation:
         """The part in a `window` of rows and columns."""
-        return self._replace(values=self.values[:, *window], pilot=self.pilot[:, *window], missing=self.missing[window])
+        return self._replace(
+            values=self.values[:, *window],
+            pilot=self.pilot[:, *window],
+            missing=self.missing[window],
+            valid=self.valid[window],
+        )
 
     def model(self, planes: slice = slice(None)) -> Grid:
         """The field of some of the planes, as a 3D grid that has no edges along its first axis."""
@@ -70,7 +79,7 @@ class Observation(NamedTuple):
             if 0 not in offset:
                 along_offset *= _DIAGONAL_WEIGHT
             weights[0, *offset] = along_offset
-        return Grid(unary, Linear(1), weights=weights)
+        return Grid(unary, Linear(1), weights=weights, mask=np.broadcast_to(self.valid, values.shape))
 
     def _edge_weights(self, offset: tuple[int, int]) -> Array:
         """Weights that fall as 1 / (1 + d²), where d² is the pilot's squared step in sigmas, averaged over planes."""
@@ -80,17 +89,18 @@ class Observation(NamedTuple):
         return _MIN_EDGE_WEIGHT + (1 - _MIN_EDGE_WEIGHT) / (1 + mean_square)
 
 
-def observe(planes: Array, missing: Array, sigmas: Array, levels: Levels) -> Observation:
-    """Put planes and their noise's `sigmas` in `levels`, and choose the prior. `missing` pixels hold a first guess."""
+def observe(planes: Array, known: Array, valid: Array, sigmas: Array, levels: Levels) -> Observation:
+    """Put planes and their noise's `sigmas` in `levels`, and choose the prior. Unknown pixels hold a first guess."""
     values = levels.from_values(planes)
     sigmas = np.maximum(sigmas / levels.steps, _MIN_SIGMA)
     pilot = ndimage.gaussian_filter(values, _PILOT_BLUR, axes=(1, 2))
-    detail = np.array([_mean_step(plane) for plane in pilot]) + _DETAIL_FLOOR * sigmas
+    detail = np.array([_mean_step(plane, valid) for plane in pilot]) + _DETAIL_FLOOR * sigmas
     smoothness = _STRENGTH / sigmas * (_REFERENCE_DETAIL * sigmas / detail) ** _DETAIL_POWER
-    return Observation(values, pilot, missing, sigmas, smoothness.astype(np.float32), levels.n_levels)
+    return Observation(values, pilot, ~known, valid, sigmas, smoothness.astype(np.float32), levels.n_levels)
 
 
-def _mean_step(plane: Array) -> Array:
-    """The total variation for each pixel, along the rows, or down the column if there is only one."""
-    axis = 1 if plane.shape[1] > 1 else 0
-    return abs(np.diff(plane, axis=axis)).sum() / plane.size
+def _mean_step(plane: Array, valid: Array) -> float:
+    """The total variation for each valid pixel, along the rows, or down the column if there is only one."""
+    first, second = pair_ends((0, 1) if plane.shape[1] > 1 else (1, 0))
+    paired = valid[first] & valid[second]
+    return float((abs(plane[first] - plane[second]) * paired).sum() / max(np.count_nonzero(paired), 1))

@@ -12,7 +12,11 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.display.panels import Panel, confidence_panel
 from fieldwalk.display.result import Displayed
 from fieldwalk.models.grid import Grid
-from fieldwalk.tasks.restore.model import Observation
+from fieldwalk.tasks.images import full_scale
+from fieldwalk.tasks.restore.confidence import TOLERANCE, confidence_of
+from fieldwalk.tasks.restore.damage import Damaged
+from fieldwalk.tasks.restore.estimate import Estimate, Planes
+from fieldwalk.tasks.restore.levels import recombined
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,10 +29,10 @@ class Restored(Displayed):
         Of the input's shape and dtype.
     noise : float
         The standard deviation of the noise that was assumed, in the input's units.
-    confidence : ndarray of float32
-        The posterior probability that each pixel is within 5% of the range of its true value.
-    picture : ndarray of float32
-        The input, shaped (rows, columns, channels), with integers scaled to run from 0 to 1.
+    valid : ndarray of bool
+        False where there is no data. `image` has the input's values there, and `confidence` is 0.
+    stopped : str
+        "converged", or "time_limit" if time ran short.
     channel_axis : int or None
         As it was given.
 
@@ -49,25 +53,49 @@ class Restored(Displayed):
 
     image: Array
     noise: float
-    confidence: Array
-    picture: Array
+    valid: Array
+    stopped: str
     channel_axis: int | None
-    planes: Observation
+    damaged: Damaged
+    planes: Planes
+    estimate: Estimate
+
+    @property
+    def tolerance(self) -> float:
+        """The error, in the input's units, up to which a pixel counts as right: 5% of the input's range."""
+        return TOLERANCE * (self.damaged.high - self.damaged.low)
+
+    @cached_property
+    def confidence(self) -> Array:
+        """The probability that each pixel is within `tolerance` of its true value, worked out on first use."""
+        confidence = confidence_of(self.estimate, self.planes)
+        return np.where(self.damaged.known | self.damaged.holes, confidence, np.float32(0))
+
+    @cached_property
+    def picture(self) -> Array:
+        """The input in float32, shaped (rows, columns, channels), with integers from 0 to 1 and NaN at no data."""
+        given = self.damaged.given
+        present = np.where(self.valid[..., None], given, np.float64(np.nan))
+        return (present / full_scale(given, self.valid)).astype(np.float32)
 
     @cached_property
     def model(self) -> Grid:
         """The whole field, built on first use. Its first axis runs over decorrelated colours, and labels are levels."""
-        return self.planes.model()
+        observation, _ = self.planes.observation()
+        return observation.model()
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
-        return {"shape": self.image.shape, "noise": self.noise, "missing": float(self.planes.missing.mean())}
+        missing_share = float(self.damaged.holes[self.valid].mean())
+        return {"shape": self.image.shape, "noise": self.noise, "missing": missing_share, "stopped": self.stopped}
 
     def panels(self) -> list[Panel]:
-        before = np.where(self.planes.missing[..., None], np.nan, self.picture)
-        after = self.image if self.channel_axis is None else np.moveaxis(self.image, self.channel_axis, -1)
+        before = np.where(self.planes.known[..., None], recombined(self.planes.values), np.nan)
+        after = recombined(self.estimate.values)
+        self.planes.clipping.undo(after)
+        after[~self.valid] = np.nan
         return [
             Panel("Before", before, "picture"),
-            Panel("After", after.reshape(before.shape), "picture"),
+            Panel("After", after, "picture"),
             confidence_panel(self.confidence),
         ]

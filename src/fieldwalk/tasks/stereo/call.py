@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from math import ceil
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
+from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.models.checks import check_memory, whole_number
-from fieldwalk.tasks.images import as_picture, check_finite
-from fieldwalk.tasks.result import Sampling
-from fieldwalk.tasks.stereo.disparity import subpixel_labels
+from fieldwalk.tasks.deadline import finest_in_time, reduced_answer
+from fieldwalk.tasks.pictures import Picture, on_pixels
+from fieldwalk.tasks.result import Sampling, with_reason
 from fieldwalk.tasks.stereo.exposure import match_exposure
-from fieldwalk.tasks.stereo.model import label_pair
+from fieldwalk.tasks.stereo.model import LabelledPair, label_pair
+from fieldwalk.tasks.stereo.pair import read_pair
 from fieldwalk.tasks.stereo.result import Stereo
 from fieldwalk.tasks.stereo.search_range import find_disparity_range
 
+# In rough nanoseconds: the work at each pixel, and for each of its disparities
+_WORK_PER_PIXEL = 800
+_WORK_PER_MATCH = 25
 _BYTES_PER_MATCH = 22  # The working memory for one disparity of one pixel
 
 
@@ -26,6 +31,7 @@ def stereo(
     right: ArrayLike,
     disparities: int | tuple[int, int] | None = None,
     *,
+    mask: ArrayLike | tuple[ArrayLike | None, ArrayLike | None] | None = None,
     channel_axis: int | None = None,
     seed: Any = 0,
     threads: int | None = None,
@@ -40,14 +46,16 @@ def stereo(
     Parameters
     ----------
     left, right : array_like
-        Rectified images of one size, grey or colour. Their exposures may differ. Alpha is ignored.
+        Rectified images of one size, with any number of bands. Their exposures may differ. Alpha is ignored.
     disparities : int or (int, int), optional
         How many to try, from 0; or the least and the greatest. By default the range is found from the pair, between
         −1/3 and +1/2 of its width.
+    mask : array_like of bool, or a pair of them, optional
+        False where there is no data: in both views, or as `(left, right)`. NaN and masked arrays mean the same.
     channel_axis : int, optional
-        Where the channels are, if not last.
+        Where the channels are. It is needed if they are not last, or are more than four.
     seed, threads, time_limit, progress
-        As in `minimize`.
+        As in `minimize`. If the time limit is too short, a reduced pair is matched, with a `TimeLimitWarning`.
 
     Returns
     -------
@@ -70,46 +78,57 @@ def stereo(
     >>> round(float(np.median(result.disparity)))
     3
     """
-    left_picture, right_picture = _checked_pair(left, right, channel_axis)
-    height, width = left_picture.shape[:2]
-    given_range = None if disparities is None else _checked_range(disparities, width)
     with Run("matching", time_limit, seed, threads, progress) as run:
-        left_colours, right_colours = match_exposure(left_picture, right_picture)
-        low, high = given_range or find_disparity_range(left_colours, right_colours, run.pool)
-        count = high - low + 1
-        check_memory(
-            _BYTES_PER_MATCH * height * width * count, f"stereo on {width} × {height} pixels with {count} disparities"
-        )
-        labelled = label_pair(left_colours, right_colours, range(low, high + 1), run)
-        fine_labels = subpixel_labels(labelled.costs, labelled.solution.labels, labelled.consistent)
+        left_picture, right_picture = read_pair(left, right, mask, channel_axis)
+        valid = left_picture.valid
+        if disparities is None:
+            low, high = find_disparity_range(left_picture, right_picture, WorkerPool(threads))
+        else:
+            low, high = _checked_range(disparities, valid.shape[1])
+
+        def work(factor: int) -> float:
+            n_labels = len(_reduced_range(low, high, factor))
+            return valid.size / factor**2 * (_WORK_PER_PIXEL + _WORK_PER_MATCH * n_labels)
+
+        def label(factor: int, run: Run) -> LabelledPair:
+            return _label_reduced(left_picture, right_picture, _reduced_range(low, high, factor), factor, run)
+
+        factor, labelled = finest_in_time(label, work, run)
+        stopped = run.warn_if_cut_short(reduced_answer(factor))
+        block_shape = (factor, factor)
+        disparity = (labelled.fine_labels + np.float32(labelled.disparities.start)) * np.float32(factor)
         return Stereo(
             model=labelled.model,
-            solution=labelled.solution,
+            solution=with_reason(labelled.solution, stopped),
             sampling=Sampling.after(run, threads),
-            disparity=fine_labels + np.float32(low),
-            occluded=labelled.occluded,
-            filled=~labelled.consistent,
+            valid=valid,
+            stopped=stopped,
+            block_shape=block_shape,
+            disparity=on_pixels(disparity.clip(low, high), block_shape, valid, np.nan),
+            occluded=on_pixels(labelled.occluded, block_shape, valid, False),
+            filled=on_pixels(labelled.filled, block_shape, valid, False),
             disparities=(low, high),
-            picture=left_picture,
+            picture=left_picture.values,
+            right_valid=right_picture.valid,
+            labelled=labelled,
         )
 
 
-def _checked_pair(left: ArrayLike, right: ArrayLike, channel_axis: int | None) -> tuple[Array, Array]:
-    """Both images without alpha, shaped (rows, columns, channels). If either is grey, both are."""
-    left = _without_alpha(as_picture(left, "left", channel_axis))
-    right = _without_alpha(as_picture(right, "right", channel_axis))
-    if left.shape[:2] != right.shape[:2]:
-        raise ValueError(f"left and right must be the same size, not {left.shape[:2]} and {right.shape[:2]}")
-    check_finite(left, "left")
-    check_finite(right, "right")
-    if left.shape != right.shape:
-        return left.mean(axis=-1, keepdims=True), right.mean(axis=-1, keepdims=True)
-    return left, right
+def _reduced_range(low: int, high: int, factor: int) -> range:
+    """The whole disparities that cover `low` to `high` in a pair that is `factor` times smaller."""
+    return range(low // factor, ceil(high / factor) + 1)
 
 
-def _without_alpha(picture: Array) -> Array:
-    colour_channels = 1 if picture.shape[-1] < 3 else 3
-    return picture[..., :colour_channels]
+def _label_reduced(left: Picture, right: Picture, disparities: range, factor: int, run: Run) -> LabelledPair:
+    left = left.reduced((factor, factor))
+    right = right.reduced((factor, factor))
+    height, width = left.valid.shape
+    count = len(disparities)
+    check_memory(
+        _BYTES_PER_MATCH * height * width * count, f"stereo on {width} × {height} pixels with {count} disparities"
+    )
+    left_view, right_view = match_exposure(left, right)
+    return label_pair(left_view, right_view, disparities, run)
 
 
 def _checked_range(disparities: Any, width: int) -> tuple[int, int]:

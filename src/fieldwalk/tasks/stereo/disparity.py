@@ -1,6 +1,6 @@
 """Filters on maps of disparity: the left-right check, filling in what fails it, and sub-pixel refinement.
 
-A map of labels is one of whole disparities, less the lowest that was tried.
+A map of labels is one of whole disparities, less the lowest that was tried. It is −1 where there is no data.
 """
 
 import numpy as np
@@ -21,11 +21,12 @@ _MAX_SHIFT = 0.6  # In pixels. A fit further than about half a pixel from its la
 _MAX_SURFACE_STEP = 1.5  # In pixels. Disparities that differ by more belong to different surfaces.
 
 
-def left_right_check(left: Array, right: Array, *, tolerance: int) -> Array:
-    """Where the left view's whole disparities lead to a pixel of the right view that leads back."""
+def left_right_check(left: Array, right: Array, right_valid: Array, *, tolerance: int) -> Array:
+    """Where the left view's whole disparities lead to a valid pixel of the right view that leads back."""
     width = left.shape[1]
     matched_columns = np.arange(width) - left
     inside = (matched_columns >= 0) & (matched_columns < width)
+    right = np.where(right_valid, right, _NO_LABEL)
     matched_disparities = np.take_along_axis(right, np.where(inside, matched_columns, 0), axis=1)
     return inside & (abs(matched_disparities - left) <= tolerance)
 
@@ -64,7 +65,7 @@ def _weighted_medians(labels: Array, known: Array, colours: Array, histogram: Ar
     n_labels = len(histogram)
     for y in range(height):
         for x in range(width):
-            if known[y, x]:
+            if known[y, x] or labels[y, x] < 0:
                 continue
             # At the image's edges the window is cut, and its samples stay in step with the pixel.
             top = max(y - _MEDIAN_RADIUS, y % _MEDIAN_STRIDE)
@@ -77,6 +78,8 @@ def _weighted_medians(labels: Array, known: Array, colours: Array, histogram: Ar
             half_weight = 0.0
             for row in range(top, bottom, _MEDIAN_STRIDE):
                 for column in range(left, right, _MEDIAN_STRIDE):
+                    if labels[row, column] < 0:
+                        continue
                     distance = 0.0
                     for plane in range(3):
                         distance += abs(colours[plane, y, x] - colours[plane, row, column])
@@ -98,7 +101,9 @@ def subpixel_labels(costs: Array, labels: Array, known: Array) -> Array:
     fitted = np.empty(labels.shape, np.float32)
     averaged = np.empty_like(fitted)
     _fit_equiangular(costs, labels, known, fitted)
+    fitted[labels < 0] = -_NO_LABEL  # On no surface that has data
     _average_surfaces(fitted, averaged)
+    averaged[labels < 0] = np.nan
     return averaged
 
 

@@ -21,7 +21,7 @@ _CAP = np.float32(10)  # On the gradient's cost and on the colour's, so that an 
 # are more easily reached by noise.
 _GRADIENT_AT_CAP = 0.08
 _COLOUR_AT_CAP = 0.25
-_OUTSIDE_COST = 15  # Of a match beyond the other image: worse than a good one, and better than a bad one
+_OUTSIDE_COST = 15  # Of a match beyond the other image's data: worse than a good one, and better than a bad one
 _ROWS_PER_TASK = 64
 
 _GRADIENT, _RED, _GREEN, _BLUE = range(4)
@@ -34,20 +34,24 @@ class Features(NamedTuple):
     """(rows, columns): one bit for each of the pixel's neighbours that is darker."""
     planes: Array
     """(rows, 4, columns): the gradient along the row and three colours, in units of cost."""
+    valid: Array
+    """(rows, columns): False where there is no data."""
 
     def mirrored(self) -> "Features":
         """The same values with the columns reversed. They may be compared only with other mirrored features."""
         return Features(*(np.ascontiguousarray(np.flip(part, axis=-1)) for part in self))
 
 
-def matching_features(colours: Array) -> Features:
+def matching_features(colours: Array, valid: Array) -> Features:
     """The features of an image that is given as three standardised planes."""
     grey = colours.mean(axis=0)
     beside = np.pad(grey, ((0, 0), (1, 1)), mode="edge")
     differences = beside[:, 2:] - beside[:, :-2]
     gradient = differences * (_CAP / _GRADIENT_AT_CAP / 2)  # The difference is over two pixels.
     scaled_colours = colours * (_CAP / _COLOUR_AT_CAP / 3)  # The cost sums over three planes.
-    return Features(census=_census(grey), planes=np.stack([gradient, *scaled_colours], axis=1))
+    return Features(
+        census=_census(grey), planes=np.stack([gradient, *scaled_colours], axis=1), valid=np.array(valid, order="C")
+    )
 
 
 def _census(grey: Array) -> Array:
@@ -83,6 +87,9 @@ def _match_rows(
     """
     width, n_labels = costs.shape[1:]
     for y in range(first_row, stop_row):
+        row_is_whole = True
+        for x in range(width):
+            row_is_whole &= mirrored_right.valid[y, x]
         for x in range(width):
             for label in range(n_labels):
                 costs[y, x, label] = outside_cost
@@ -112,6 +119,10 @@ def _match_rows(
                 rounded_cost = np.int32(gradient_cost + colour_cost + np.float32(0.5))
                 census_cost = np.int32(_count_bits(np.uint32(code ^ codes[k])))
                 inside_costs[k] = census_cost + rounded_cost
+            if not row_is_whole:
+                valid = mirrored_right.valid[y, first_column:]
+                for k in range(stop_label - first_label):
+                    inside_costs[k] = inside_costs[k] if valid[k] else outside_cost
 
 
 def matching_costs(

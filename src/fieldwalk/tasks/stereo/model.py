@@ -19,8 +19,10 @@ from fieldwalk.mcmc.kernels.scanline import MOVES, Scanline
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 from fieldwalk.models.pairwise import Linear
+from fieldwalk.tasks.deadline import check_time
 from fieldwalk.tasks.labelling import edge_aware, label_roughly
-from fieldwalk.tasks.stereo.disparity import fill_from_behind, left_right_check, median_of_similar
+from fieldwalk.tasks.stereo.disparity import fill_from_behind, left_right_check, median_of_similar, subpixel_labels
+from fieldwalk.tasks.stereo.exposure import View
 from fieldwalk.tasks.stereo.matching import matching_costs, matching_features
 
 # In units of matching cost. A higher weight removes more false matches and more detail. The cap allows jumps.
@@ -38,44 +40,50 @@ class LabelledPair(NamedTuple):
 
     model: Model
     solution: Solution
-    costs: Array
-    """The model's unary costs, in uint8."""
-    consistent: Array
-    """Where the two views agreed exactly."""
+    disparities: range
+    fine_labels: Array
+    """The labels to a fraction of a step, with NaN where there is no data."""
+    filled: Array
+    """Where the two views did not agree exactly."""
     occluded: Array
     """Where they disagreed by more than the tolerance."""
 
 
-def label_pair(left_colours: Array, right_colours: Array, disparities: range, run: Run) -> LabelledPair:
-    """Label the left view of a pair from `match_exposure`. Label k stands for `disparities[k]`."""
-    left = matching_features(left_colours)
-    right = matching_features(right_colours)
-    weights = _edge_weights(left_colours)
+def label_pair(left: View, right: View, disparities: range, run: Run) -> LabelledPair:
+    """Label the left view of a pair, or raise `OutOfTime`. Label k stands for `disparities[k]`."""
+    check_time(run)
+    left_features = matching_features(*left)
+    check_time(run)
+    right_features = matching_features(*right)
+    check_time(run)
 
     # In a mirror the right view is a left view, with the same disparities.
-    costs = matching_costs(right.mirrored(), left.mirrored(), disparities, run.pool)
-    mirrored_labels = _first_labels(costs, _edge_weights(np.flip(right_colours, axis=-1)), run)
+    mirrored_right = View(*(np.flip(part, axis=-1) for part in right))
+    costs = matching_costs(right_features.mirrored(), left_features.mirrored(), disparities, run.pool)
+    mirrored_labels = _first_labels(costs, _edge_weights(mirrored_right), mirrored_right.valid, run)
     right_disparity = np.fliplr(mirrored_labels) + disparities.start
 
-    costs = matching_costs(left, right, disparities, run.pool)
-    labels = _first_labels(costs, weights, run)
+    weights = _edge_weights(left)
+    costs = matching_costs(left_features, right_features, disparities, run.pool)
+    labels = _first_labels(costs, weights, left.valid, run)
     left_disparity = labels + disparities.start
-    consistent = left_right_check(left_disparity, right_disparity, tolerance=0)
-    occluded = ~left_right_check(left_disparity, right_disparity, tolerance=_OCCLUSION_TOLERANCE)
+    consistent = left.valid & left_right_check(left_disparity, right_disparity, right.valid, tolerance=0)
+    visible = left_right_check(left_disparity, right_disparity, right.valid, tolerance=_OCCLUSION_TOLERANCE)
+    filled = left.valid & ~consistent
 
-    filled = fill_from_behind(labels, consistent)
-    filled = median_of_similar(filled, consistent, left_colours, n_labels=len(disparities))
-    costs[~consistent] = _fill_costs(len(disparities))[filled[~consistent]]
+    guesses = np.where(left.valid, fill_from_behind(labels, consistent), -1)
+    guesses = median_of_similar(guesses, consistent, left.colours, n_labels=len(disparities))
+    costs[filled] = _fill_costs(len(disparities))[guesses[filled]]
 
-    search = _minimise(costs, weights, run, start=filled)
-    stopped = anneal(search, Scanline(search.model, MOVES["scanline"]), _FINAL_TEMPERATURES)
-    return LabelledPair(search.model, search.solution(stopped), costs, consistent, occluded)
+    search = _minimise(costs, weights, left.valid, run, start=guesses)
+    solution = search.solution(anneal(search, Scanline(search.model, MOVES["scanline"]), _FINAL_TEMPERATURES))
+    fine_labels = subpixel_labels(costs, solution.labels, consistent)
+    return LabelledPair(search.model, solution, disparities, fine_labels, filled, occluded=left.valid & ~visible)
 
 
-def _edge_weights(colours: Array) -> list[Array]:
-    picture = np.moveaxis(colours, 0, -1)
-    everywhere = np.ones(picture.shape[:2], bool)
-    return edge_aware(picture, everywhere, min_weight=_MIN_EDGE_WEIGHT, sharpness=_EDGE_SHARPNESS)
+def _edge_weights(view: View) -> list[Array]:
+    picture = np.moveaxis(view.colours, 0, -1)
+    return edge_aware(picture, view.valid, min_weight=_MIN_EDGE_WEIGHT, sharpness=_EDGE_SHARPNESS)
 
 
 def _fill_costs(n_labels: int) -> Array:
@@ -85,9 +93,10 @@ def _fill_costs(n_labels: int) -> Array:
     return (_FILL_COST * steps).astype(np.uint8)
 
 
-def _minimise(costs: Array, weights: list[Array], run: Run, start: Array | None = None) -> Search:
-    return label_roughly(Grid(costs, _SMOOTHNESS, weights=weights), run, _PASSES, start)
+def _minimise(costs: Array, weights: list[Array], valid: Array, run: Run, start: Array | None = None) -> Search:
+    check_time(run)
+    return label_roughly(Grid(costs, _SMOOTHNESS, weights=weights, mask=valid), run, _PASSES, start)
 
 
-def _first_labels(costs: Array, weights: list[Array], run: Run) -> Array:
-    return _minimise(costs, weights, run).solution("converged").labels
+def _first_labels(costs: Array, weights: list[Array], valid: Array, run: Run) -> Array:
+    return _minimise(costs, weights, valid, run).solution("converged").labels

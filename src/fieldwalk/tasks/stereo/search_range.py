@@ -7,8 +7,9 @@ from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.imaging.pyramids import block_means
+from fieldwalk.tasks.pictures import Picture
 from fieldwalk.tasks.stereo.disparity import left_right_check
+from fieldwalk.tasks.stereo.exposure import View, match_exposure
 from fieldwalk.tasks.stereo.matching import Features, matching_costs, matching_features
 
 _MAX_COARSE_WIDTH = 240  # A wider copy notices smaller objects, and takes longer.
@@ -21,12 +22,11 @@ _PIXELS_PER_PATCH_PIXEL = 1500
 _RELATIVE_MARGIN = 1 / 16  # The range is widened at each end by this share of it, and by one coarse pixel.
 
 
-def find_disparity_range(left: Array, right: Array, pool: WorkerPool) -> tuple[int, int]:
-    """The least and the greatest disparity of a pair from `match_exposure`, with a margin."""
-    factor = ceil(left.shape[2] / _MAX_COARSE_WIDTH)
-    coarse_left = matching_features(_reduced(left, factor))
-    coarse_right = matching_features(_reduced(right, factor))
-    trusted = _trusted_disparities(coarse_left, coarse_right, pool)
+def find_disparity_range(left: Picture, right: Picture, pool: WorkerPool) -> tuple[int, int]:
+    """The least and the greatest disparity of a pair, with a margin."""
+    factor = ceil(left.valid.shape[1] / _MAX_COARSE_WIDTH)
+    coarse_left, coarse_right = match_exposure(left.reduced((factor, factor)), right.reduced((factor, factor)))
+    trusted = _trusted_disparities(_coarse_features(coarse_left), _coarse_features(coarse_right), pool)
     if not len(trusted):
         raise ValueError(
             "the images match nowhere, so they give no disparity range; pass disparities if they are a pair"
@@ -39,12 +39,10 @@ def find_disparity_range(left: Array, right: Array, pool: WorkerPool) -> tuple[i
     return low - margin, high + margin
 
 
-def _reduced(planes: Array, factor: int) -> Array:
-    """The means of whole blocks of `factor` × `factor` pixels, or of all the rows if there are fewer."""
-    _, height, width = planes.shape
-    block_height = min(factor, height)
-    whole_blocks = planes[:, : height - height % block_height, : width - width % factor]
-    return block_means(whole_blocks, (1, block_height, factor))
+def _coarse_features(view: View) -> Features:
+    """A reduced view's features. Gaps of a pixel or two in its data are bridged, since whole windows are matched."""
+    valid = view.valid if view.valid.all() else view.valid | ndimage.binary_closing(view.valid, np.ones((3, 3)))
+    return matching_features(view.colours, valid)
 
 
 def _trusted_disparities(left: Features, right: Features, pool: WorkerPool) -> Array:
@@ -54,15 +52,15 @@ def _trusted_disparities(left: Features, right: Features, pool: WorkerPool) -> A
     disparity, mean_cost = _match_blocks(left, right, candidates, pool)
     mirrored_disparity, _ = _match_blocks(right.mirrored(), left.mirrored(), candidates, pool)
 
-    consistent = left_right_check(disparity, np.fliplr(mirrored_disparity), tolerance=1)
-    textured = left.census > 0
+    consistent = left_right_check(disparity, np.fliplr(mirrored_disparity), right.valid, tolerance=1)
+    textured = (left.census > 0) & left.valid
     local_range = ndimage.maximum_filter(disparity, size=3) - ndimage.minimum_filter(disparity, size=3)
     reliable = consistent & textured & (mean_cost < _MAX_MATCH_COST) & (local_range <= 1)
 
     patches, _ = ndimage.label(reliable)
     sizes = np.bincount(patches.ravel())
     largest_size = sizes[1:].max(initial=0)  # The largest patch is trusted however small it is.
-    min_size = min(reliable.size / _PIXELS_PER_PATCH_PIXEL + _MIN_PATCH_SIZE, largest_size)
+    min_size = min(np.count_nonzero(left.valid) / _PIXELS_PER_PATCH_PIXEL + _MIN_PATCH_SIZE, largest_size)
     return disparity[reliable & (sizes[patches] >= min_size)]
 
 

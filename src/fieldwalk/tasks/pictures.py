@@ -1,0 +1,96 @@
+"""A picture with gaps in its data, as `stereo` and `cutout` hold it, and its reduced copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.imaging.pyramids import block_means, expand_blocks
+from fieldwalk.imaging.ranges import robust_range, stray_pixels
+from fieldwalk.tasks.images import check_finite, filled, full_scale
+
+_STRAY_MARGIN = 0.25  # Of the range: how far beyond it a clump of stray values stays, so that it can still be seen
+# A picture is scaled to run from 0 to 1 if float32 would lose its variances, or its detail beside its offset.
+_MIN_SPAN = 1e-8
+_MAX_SPAN = 1e8
+_MIN_RELATIVE_SPAN = 1e-3
+
+
+class Picture(NamedTuple):
+    values: Array
+    """Float32, with channels last, and NaN where there is no data."""
+    valid: Array
+    specks: Array
+    """The flat indices of pixels that have data, but whose values are stray and are not to be used."""
+
+    @classmethod
+    def read(cls, image: Array, valid: Array, name: str) -> Picture:
+        """From an image with channels last. Integers are divided by `full_scale`, and stray values are clipped."""
+        check_finite(image, name, valid)
+        low, high = robust_range(image, valid)
+        strays = stray_pixels(image, valid, (low, high))
+        white = full_scale(image, valid)
+        span = high - low
+        fits_float32 = _MIN_SPAN < span / white < _MAX_SPAN and span > _MIN_RELATIVE_SPAN * max(-low, high)
+        origin, unit = (0.0, white) if fits_float32 else (low, span or white)
+        with np.errstate(over="ignore", invalid="ignore"):  # No-data and strays may be anything.
+            shifted = image if fits_float32 else (image - np.float64(origin)) / unit
+            values = np.multiply(
+                shifted, 1 / unit if fits_float32 else 1, dtype=np.float32, order="C", casting="unsafe"
+            )
+        if not valid.all():
+            np.copyto(values, np.nan, where=~valid[..., None])
+        if not strays.any():
+            return cls(values, valid, specks=np.zeros(0, int))
+        margin = _STRAY_MARGIN * span
+        values[strays] = values[strays].clip((low - margin - origin) / unit, (high + margin - origin) / unit)
+        return cls(values, valid, _specks(strays))
+
+    @property
+    def usable(self) -> Array:
+        """The valid pixels that are not specks."""
+        usable = self.valid.copy()
+        usable.flat[self.specks] = False
+        return usable
+
+    def filled(self) -> Array:
+        """The values, with the nearest usable pixel's at no data and at specks."""
+        return filled(self.values, self.usable)
+
+    def reduced(self, block_shape: Sequence[int]) -> Picture:
+        """The mean of the usable pixels in each block. A block is valid if any of its pixels is."""
+        if max(block_shape) == 1:
+            return self
+        usable = self.usable
+        if usable.all():
+            means = block_means(self.values, block_shape)
+            return Picture(means, np.ones(means.shape[:-1], bool), self.specks)
+        values = np.where(usable[..., None], self.values, np.float32(0))
+        shares = block_means(usable.astype(np.float32), block_shape)
+        means = block_means(values, block_shape) / np.where(shares > 0, shares, np.nan)[..., None]
+        valid = any_in_blocks(self.valid, block_shape)
+        return Picture(means, valid, np.flatnonzero(valid & (shares == 0)))
+
+
+def _specks(strays: Array) -> Array:
+    """The flat indices of the stray pixels that are not in a clump: those alone, or in a thin line or sheet."""
+    places = np.array(np.unravel_index(np.flatnonzero(strays), strays.shape))
+    padded = np.pad(strays, 1)
+    offsets = np.argwhere(ndimage.generate_binary_structure(strays.ndim, 1))
+    neighbours = sum(padded[tuple(places + offset[:, None])].astype(int) for offset in offsets) - 1
+    return np.flatnonzero(strays)[neighbours <= 2 * (strays.ndim - 1)]
+
+
+def any_in_blocks(marks: Array, block_shape: Sequence[int]) -> Array:
+    """Whether each block has a pixel at which `marks` is True."""
+    return block_means(marks.astype(np.float32), block_shape) > 0
+
+
+def on_pixels(values: Array, block_shape: Sequence[int], valid: Array, no_data: float) -> Array:
+    """Each pixel's entry of the blocks' `values`, or `no_data` if it is not `valid`."""
+    pixels = expand_blocks(values, block_shape, valid.shape) if max(block_shape) > 1 else values
+    return pixels if valid.all() else np.where(valid, pixels, pixels.dtype.type(no_data))
