@@ -29,6 +29,7 @@ SECTIONS = [
     "shape",
     "timings",
     "scaling",
+    "limits",
 ]
 
 if __name__ == "__main__":

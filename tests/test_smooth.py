@@ -1,5 +1,8 @@
 """What `smooth` does to each kind of error, on scenes whose truth is known."""
 
+import itertools
+import warnings
+
 import numpy as np
 import pytest
 from scipy import ndimage, special
@@ -8,6 +11,7 @@ from skimage import draw, measure, transform
 from test_tasks import scene
 
 import fieldwalk as fw
+from fieldwalk.compute.run import Run, TimeLimitWarning
 from fieldwalk.tasks.smooth import in_memory, survey
 
 
@@ -322,9 +326,54 @@ def test_a_large_picture_is_sampled_and_tiled_without_changing_its_answer(monkey
 
 def test_a_time_limit_is_reported_and_gives_the_raw_map_at_worst():
     logits = scene()[1]
-    result = fw.smooth(logits=logits, time_limit=0)
+    with pytest.warns(TimeLimitWarning, match="unsmoothed"):
+        result = fw.smooth(logits=logits, time_limit=0)
     assert (result.stopped, fw.smooth(logits=logits).stopped) == ("time_limit", "converged")
     assert np.array_equal(result.labels, logits.argmax(-1))
+
+
+@pytest.mark.parametrize("options", [{}, {"weight": 1}, {"min_size": 9}], ids=str)
+def test_whenever_time_runs_out_known_and_masked_pixels_are_kept(options, monkeypatch):
+    monkeypatch.setattr(in_memory, "TILE_BYTES", 1e6)
+    truth, logits = scene()
+    mask = np.ones(truth.shape, bool)
+    mask[:5] = False
+    known = np.full(truth.shape, -1)
+    known[20] = truth[20]
+    arguments = {"logits": logits, "mask": mask, "known": known, "threads": 1, **options}
+    whole = fw.smooth(**arguments)
+    assert np.array_equal(fw.smooth(**arguments, time_limit=600).labels, whole.labels)
+
+    accuracies = []
+    for n_looks in (0, 1, 3, 9, 27):
+        looks = itertools.count()
+        monkeypatch.setattr(Run, "overdue", lambda _, looks=looks, n_looks=n_looks: next(looks) >= n_looks)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", TimeLimitWarning)
+            result = fw.smooth(**arguments, time_limit=600)
+        assert (result.summary()["stopped"] == "time_limit") == bool(caught)
+        assert caught or np.array_equal(result.labels, whole.labels)
+        assert np.array_equal(result.labels >= 0, mask) and np.array_equal(result.labels[20], truth[20])
+        np.testing.assert_allclose(result.probabilities.sum(axis=-1), mask, atol=1e-5)
+        accuracies.append((result.labels == truth)[mask].mean())
+    assert min(accuracies) == accuracies[0] >= (logits.argmax(-1) == truth)[mask].mean()
+
+
+def test_bad_scores_are_refused_even_with_no_time():
+    logits = scene()[1].copy()
+    logits[7, 9, 0] = np.nan
+    with pytest.raises(ValueError, match=r"pixel \(7, 9\)"):
+        fw.smooth(logits=logits, time_limit=0)
+
+
+def test_a_dense_crf_with_no_time_warns_and_returns_its_input():
+    truth, logits = scene()
+    probabilities = special.softmax(logits, axis=-1)
+    mask = truth > 0
+    with pytest.warns(TimeLimitWarning, match="fewer iterations") as caught:
+        marginals = fw.dense_crf(probabilities, truth * 50, mask=mask, time_limit=0)
+    assert caught[0].filename == __file__
+    np.testing.assert_allclose(marginals, probabilities * mask[..., None], atol=1e-4)
 
 
 def test_a_review_counts_areas_and_scores():

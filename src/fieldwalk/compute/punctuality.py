@@ -15,6 +15,9 @@ Outcome = TypeVar("Outcome")
 
 _POLL_SECONDS = 0.02
 _MAX_WAIT_SECONDS = 3600  # A lock cannot wait for every float of seconds.
+# How long past the limit a step may take to wind up
+_GRACE_SECONDS = 0.1
+_GRACE_SHARE = 0.1
 
 _left_behind: set[threading.Thread] = set()
 """The threads of the steps that a call has returned without."""
@@ -47,17 +50,19 @@ def punctual(run: Run) -> Iterator[None]:
         watchdog.join()
 
 
-def _ends_in_time(thread: threading.Thread, run: Run) -> bool:
-    while thread.is_alive() and not run.overdue():
+def _ends_in_time(thread: threading.Thread, run: Run, winds_up: bool = False) -> bool:
+    last_moment = run.time_limit * (1 + _GRACE_SHARE) + _GRACE_SECONDS
+    while thread.is_alive() and (not run.overdue() or (winds_up and run.spent < last_moment)):
         thread.join(_POLL_SECONDS)
     return not thread.is_alive()
 
 
-def unless_overdue(run: Run, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+def unless_overdue(run: Run, function: Callable[..., Outcome], *arguments: Any, winds_up: bool = False) -> Outcome:
     """`function(*arguments)`, or `OutOfTime` as soon as the run's time is up.
 
-    The function then runs to its end in another thread, and its result is dropped, so it must change nothing that the
-    caller reads. A later step waits for it, so that a loop of calls cannot pile up threads and their memory.
+    If it `winds_up`, it sees the limit itself and has a rough answer, so it is given a little longer to return that.
+    A step that is too late runs to its end in another thread, and its result is dropped, so it must change nothing
+    that the caller relies on. A later step waits for it, so that a loop of calls cannot pile up threads and memory.
     """
     if run.time_limit == inf:
         return function(*arguments)
@@ -79,8 +84,12 @@ def unless_overdue(run: Run, function: Callable[..., Outcome], *arguments: Any) 
     # It is no daemon, since the interpreter must not free a kernel's arrays while that runs.
     thread = threading.Thread(target=work, name="fieldwalk-step", daemon=False)
     thread.start()
-    if not _ends_in_time(thread, run):
-        _left_behind.add(thread)
-        run.pool.interrupt()
+    try:
+        if _ends_in_time(thread, run, winds_up):
+            return outcome.result()
         raise OutOfTime
-    return outcome.result()
+    finally:
+        if not outcome.done():  # Time is up, or Ctrl-C was pressed. Let the step see that, if it looks.
+            _left_behind.add(thread)
+            run.pool.abandoned = True
+            run.pool.interrupt()

@@ -3,7 +3,9 @@
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.models.checks import check_memory
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.factors import Factors, Hypergraph, factors_of
@@ -14,22 +16,25 @@ from fieldwalk.solvers.ordering import Neighbours
 _FORBIDDEN_LABEL = 1e8 * FORBIDDEN
 
 # The memory of `Terms` while they are made, and of an elimination's copy of their tables
-_BYTES_PER_TABLE_ENTRY = 24
+_BYTES_PER_TABLE_ENTRY = 16
 _BYTES_PER_FACTOR = 160
+_MAX_QUICK_BYTES = 1e7  # Smaller terms are finished whatever the clock says.
 
 
 def _append_unary(joint: Factors, sites: Array, unary: Array) -> Factors:
     """The `joint` factors and then one for each site's unary costs, with finite costs for whatever is forbidden."""
     n_sites, n_labels = unary.shape
     counts = np.arange(1, n_sites + 1)
-    joint_values = np.minimum(joint.values, FORBIDDEN)
     unary_values = np.where(unary < np.inf, unary, _FORBIDDEN_LABEL).ravel()
+    values = np.concatenate([joint.values, unary_values])
+    joint_values = values[: len(joint.values)]
+    np.minimum(joint_values, FORBIDDEN, out=joint_values)
     return Factors(
         starts=np.concatenate([joint.starts, joint.starts[-1] + counts]),
         sites=np.concatenate([joint.sites, sites]),
         strides=np.concatenate([joint.strides, np.ones_like(counts)]),
         origins=np.concatenate([joint.origins, joint.origins[-1] + counts * n_labels]),
-        values=np.concatenate([joint_values, unary_values]),
+        values=values,
     )
 
 
@@ -60,18 +65,27 @@ def _sort_by_site(factors: Factors, starts: Array, site_factors: Array) -> None:
 
 
 class Terms:
-    """A model as a list of factors, its unary costs included."""
+    """A model as a list of factors, its unary costs included. Listing a large one may raise `OutOfTime`."""
 
-    def __init__(self, model: Model) -> None:
-        check_memory(_terms_bytes(model), "a table for every edge of this model")
+    def __init__(self, model: Model, pool: WorkerPool) -> None:
+        n_bytes = _terms_bytes(model)
+        check_memory(n_bytes, "a table for every edge of this model")
+
+        def check_time() -> None:
+            if n_bytes > _MAX_QUICK_BYTES and pool.overdue():
+                raise OutOfTime
+
         field = model.field
         n_sites = len(model.site_mask)
         live_sites = np.flatnonzero(model.site_mask == 0)
         all_unary = field.exact if len(field.exact) else field.unary
         unary = all_unary[live_sites].astype(float)
         unary -= unary.min(axis=1, keepdims=True)
+        check_time()
         joint = factors_of(field, model.site_mask)
+        check_time()
         self.factors = _append_unary(joint, live_sites, unary)
+        check_time()
 
         allowed = unary < np.inf
         n_trailing_forbidden = np.fliplr(allowed).argmax(axis=1)

@@ -114,10 +114,10 @@ class Exact:
         self._order = None
         if _clearly_too_wide(model, max_entries):
             return
-        self._terms = Terms(model)
-        raster_order = _raster_order(model)
-        suggestion = raster_order[self._terms.is_free[raster_order]]
         try:
+            self._terms = Terms(model, pool)
+            raster_order = _raster_order(model)
+            suggestion = raster_order[self._terms.is_free[raster_order]]
             self._order, entries = best_order(self._terms.graph, suggestion, max_entries, pool)
         except OutOfTime:
             entries = max_entries

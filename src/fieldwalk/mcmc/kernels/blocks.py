@@ -92,8 +92,8 @@ class Blocks(SerialKernel):
         self, model: Model, move: Move, entries: float, rank: int, partial: bool = False, pool: WorkerPool | None = None
     ) -> None:
         self.model = model
-        self._terms = Terms(model)
         pool = pool or WorkerPool(1)
+        self._terms = Terms(model, pool)
         if rank > 1:
             coverings = _random_coverings(self._terms, entries, rank, partial, pool)
         else:

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.run import Run
 from fieldwalk.models.pairwise import Pairwise
-from fieldwalk.tasks.smooth.in_memory import InMemory, solve
-from fieldwalk.tasks.smooth.plan import Plan, checked_options, make_plan
+from fieldwalk.tasks.smooth.in_memory import InMemory
+from fieldwalk.tasks.smooth.plan import Plan, checked_options
 from fieldwalk.tasks.smooth.reader import Inputs
 from fieldwalk.tasks.smooth.result import Smoothed
 from fieldwalk.tasks.smooth.scene import is_lazy, line_up
+from fieldwalk.tasks.smooth.steps import solve, unsmoothed
 from fieldwalk.tasks.smooth.survey import with_codes, working_bytes
 
 _SIEVE_BYTES = 40  # For each pixel
@@ -89,6 +90,11 @@ def smooth(
     Smoothed
         Or for a Dask or Zarr array, `TiledSmoothed`.
 
+    Warns
+    -----
+    TimeLimitWarning
+        If time ran out. What was not reached keeps its raw labels, and patches under `min_size` may remain.
+
     References
     ----------
     P. Krähenbühl and V. Koltun, "Efficient inference in fully connected CRFs with Gaussian edge potentials", 2011,
@@ -126,10 +132,13 @@ def smooth(
         )
         scene = scene.copied()  # Some of the result is worked out only when it is asked for.
         backend = InMemory(scene.arrays, run.pool)
-        plans: list[Plan] = []
+        plans = [Plan(reader, options) for reader in readers]
+        fallbacks = [unsmoothed(plan, backend, run) for plan in plans]
         answers = []
-        for reader in readers:
-            run.report(f"picture {len(plans) + 1} of {len(readers)}" * (len(readers) > 1), len(plans) / len(readers))
-            plans.append(make_plan(reader, options, backend, run.pool))
-            answers.append(solve(plans[-1], backend, run))
-        return Smoothed(scene, plans, answers, "time_limit" if run.overdue() else "converged", run.pool.threads)
+        for number in range(len(plans)):
+            run.report(f"picture {number + 1} of {len(plans)}" * (len(plans) > 1), number / len(plans))
+            plans[number], answer = solve(plans[number], fallbacks[number], backend, run)
+            fallbacks[number] = None  # To free its memory
+            answers.append(answer)
+        stopped = run.warn_if_cut_short("some or all of the map may be unsmoothed")
+        return Smoothed(scene, plans, answers, stopped, run.pool.threads)

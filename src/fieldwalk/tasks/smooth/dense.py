@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.run import Run
-from fieldwalk.tasks.smooth.dense_terms import checked_terms, solve_dense
+from fieldwalk.tasks.smooth.dense_terms import FEWER_ITERATIONS, checked_terms, dense_pictures
 from fieldwalk.tasks.smooth.reader import Inputs
 from fieldwalk.tasks.smooth.scene import is_lazy, line_up
 
@@ -73,4 +73,6 @@ def dense_crf(
             from fieldwalk.batch.tiles import tiled_dense_crf
 
             return tiled_dense_crf(scene, terms, threads, time_limit)
-        return scene.as_scores([marginals for _, marginals in solve_dense(scene, terms, run)], scene.reader.codes)
+        planes = [marginals for _, marginals in dense_pictures(scene, terms, run)]
+        run.warn_if_cut_short(FEWER_ITERATIONS)
+        return scene.as_scores(planes, scene.reader.codes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -11,14 +10,19 @@ from typing import Any
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.punctuality import unless_overdue
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.imaging.planes import softmax
 from fieldwalk.models.checks import real_array, whole_number
 from fieldwalk.solvers.dense.mean_field import dense_mean_field
 from fieldwalk.tasks.smooth.answer import Answer
 from fieldwalk.tasks.smooth.in_memory import InMemory
 from fieldwalk.tasks.smooth.patch import Patch
 from fieldwalk.tasks.smooth.scene import Scene
+
+FEWER_ITERATIONS = "it may have made fewer iterations, or none"
 
 _MIN_PROBABILITY = 1e-5  # Of a pixel's highest. A classifier's exact zeros could otherwise never be overruled.
 _HALO_SIGMAS = 3
@@ -67,12 +71,21 @@ def dense_answer(patch: Patch, marginals: Array) -> Answer:
     return Answer(before, labels, marginals)
 
 
-def solve_dense(scene: Scene, terms: DenseTerms, run: Run) -> Iterator[tuple[Patch, Array]]:
+def dense_pictures(scene: Scene, terms: DenseTerms, run: Run) -> Iterator[tuple[Patch, Array]]:
     """Each picture of a scene in memory, and its marginals."""
     classes = len(scene.reader.codes)
     scene.check_fits(classes, _BYTES_PER_SCORE * classes)
     for reader in scene.readers():
         patch = InMemory(scene.arrays, run.pool).patch(reader)
-        yield patch, terms.marginals(patch, run.pool)
-    if run.overdue():
-        warnings.warn("the dense CRF reached its time limit, so it may have made fewer iterations", stacklevel=4)
+        try:
+            marginals = unless_overdue(run, terms.marginals, patch, run.pool, winds_up=True)
+        except OutOfTime:
+            marginals = softmax(patch.scores, run.pool)
+            marginals[:, ~patch.valid] = 0
+        yield patch, marginals
+
+
+def solve_dense(scene: Scene, terms: DenseTerms, run: Run) -> Iterator[tuple[Patch, Array]]:
+    """`dense_pictures`, and then a warning if time ran out."""
+    yield from dense_pictures(scene, terms, run)
+    run.warn_if_cut_short(FEWER_ITERATIONS)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.run import Run
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.imaging.tiling import Tile, Window, whole
 from fieldwalk.tasks.smooth.answer import Answer
@@ -46,28 +46,48 @@ class InMemory:
         return outer.map(lambda tile: job(reader, self.parts(reader, tile.window), tile, inner), some_tiles)
 
 
-def _solve_into(answer: Answer, plan: Plan, reader: Reader, parts: Inputs[Any], tile: Tile, pool: WorkerPool) -> None:
+def _solve_into(
+    answer: Answer, finished: list[Tile], plan: Plan, reader: Reader, parts: Inputs[Any], tile: Tile, pool: WorkerPool
+) -> None:
+    if pool.overdue():
+        raise OutOfTime
     part = plan.by_mean_field(reader.patch(parts, tile.window), pool).cropped(tile.inner)
     answer.before[tile.core] = part.before
     answer.labels[tile.core] = part.labels
     assert answer.probabilities is not None
     answer.probabilities[(slice(None), *tile.core)] = part.probabilities
+    finished.append(tile)
 
 
-def by_mean_field(plan: Plan, backend: InMemory) -> Answer:
+class MeanFieldTiles:
+    """The mean field of a picture, tile by tile."""
+
+    def __init__(self, plan: Plan, backend: InMemory) -> None:
+        self._plan = plan
+        self._backend = backend
+        self._answer: Answer | None = None
+        self._finished: list[Tile] = []
+
+    def solve(self) -> Answer:
+        """It raises `OutOfTime` if there is no time to begin some tile."""
+        reader = self._plan.reader
+        some_tiles = cut(reader, self._backend, self._plan.halo(sieving=False))[1]
+        if len(some_tiles) == 1:
+            return self._plan.by_mean_field(self._backend.patch(reader), self._backend.pool)
+        probabilities = np.empty((len(reader.codes), *reader.shape), np.float32)
+        self._answer = Answer(np.empty(reader.shape, np.int16), np.empty(reader.shape, np.int32), probabilities)
+        self._backend.map(partial(_solve_into, self._answer, self._finished, self._plan), reader, some_tiles)
+        return self._answer
+
+    def paste_finished(self, labels: Array) -> None:
+        """Copy the labels of the tiles that are done. Another thread may still be in `solve`."""
+        for tile in self._finished.copy():
+            assert self._answer is not None
+            labels[tile.core] = self._answer.labels[tile.core]
+
+
+def sieved(plan: Plan, answer: Answer, backend: InMemory) -> Answer:
     reader = plan.reader
-    some_tiles = cut(reader, backend, plan.halo(sieving=False))[1]
-    if len(some_tiles) == 1:
-        return plan.by_mean_field(backend.patch(reader), backend.pool)
-    probabilities = np.empty((len(reader.codes), *reader.shape), np.float32)
-    answer = Answer(np.empty(reader.shape, np.int16), np.empty(reader.shape, np.int32), probabilities)
-    backend.map(partial(_solve_into, answer, plan), reader, some_tiles)
-    return answer
-
-
-def solve(plan: Plan, backend: InMemory, run: Run) -> Answer:
-    reader = plan.reader
-    answer = plan.by_minimising(backend.patch(reader), run) if plan.options.minimises else by_mean_field(plan, backend)
     window = whole(reader.shape)
     part = backend.parts(reader, window).known
     known: Array | None = None if part is None else reader.class_indices(part, "known", answer.labels >= 0)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.imaging.planes import best_class, softmax
@@ -14,6 +15,7 @@ from fieldwalk.imaging.tiling import Tile, Window
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.models.checks import real_array, whole_number
+from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Pairwise
 from fieldwalk.tasks.smooth import posterior
 from fieldwalk.tasks.smooth.answer import Answer
@@ -93,7 +95,8 @@ class Plan:
     def weight(self) -> float:
         if self.options.weight is not None:
             return self.options.weight
-        assert self.errors is not None
+        if self.errors is None:  # Time ran out before they were estimated, so nothing was smoothed.
+            return 0.0
         weight = equivalent_weight(self.errors, self.reader.kind)
         return weight / step_cost(self.options.pairwise, len(self.reader.codes))
 
@@ -144,12 +147,18 @@ class Plan:
             probabilities[:, ~patch.valid] = 0
         return Answer(np.where(patch.valid, raw, -1), labels, probabilities)
 
-    def by_minimising(self, patch: Patch, run: Run) -> Answer:
+    def unsmoothed(self, patch: Patch, pool: WorkerPool) -> Answer:
+        before = np.where(patch.valid, best_class(patch.scores, pool)[0], -1)
+        return Answer(before, before if patch.known is None else np.where(patch.known == UNKNOWN, before, patch.known))
+
+    def potts_model(self, patch: Patch, pool: WorkerPool) -> tuple[Array, Grid]:
+        """The raw map, with −1 for no data, and the nearest-neighbour field."""
         assert self.potts is not None
-        raw = best_class(patch.scores, run.pool)[0]
-        search = Search(self.potts.model(patch, raw, self.keep), run, None)
-        solution = search.solution(Hybrid(search, warm=False).solve(use_time=False))
-        return Answer(np.where(patch.valid, raw, -1), solution.labels, solution=solution)
+        raw = best_class(patch.scores, pool)[0]
+        return np.where(patch.valid, raw, -1), self.potts.model(patch, raw, self.keep)
+
+    def by_minimising(self, patch: Patch, run: Run) -> Answer:
+        return minimised(*self.potts_model(patch, run.pool), run)
 
     def sieved(self, labels: Array, known: Array | None, window: Window) -> Array:
         """`labels` of a window, without small patches. One that leaves the window may be large, and stays."""
@@ -164,9 +173,20 @@ class Plan:
         return np.where(kept, labels, merged)
 
 
-def make_plan(reader: Reader, options: Options, backend: Backend, pool: WorkerPool) -> Plan:
+def minimised(before: Array, model: Grid, run: Run) -> Answer:
+    search = Search(model, run, None)
+    with punctual(run):
+        solution = search.solution(Hybrid(search, warm=False).solve(use_time=False))
+    return Answer(before, solution.labels, solution=solution)
+
+
+def check_keep(reader: Reader, options: Options) -> None:
     if reader.kind != "labels" and len(strange := np.setdiff1d(options.keep, reader.codes)):
         raise ValueError(f"keep must be classes from 0 to {reader.codes[-1]}, not {strange[0]:g}")
+
+
+def make_plan(reader: Reader, options: Options, backend: Backend, pool: WorkerPool) -> Plan:
+    check_keep(reader, options)
     plan = Plan(reader, options)
     if options.weight is None:
         plan = plan.with_errors(backend, pool)

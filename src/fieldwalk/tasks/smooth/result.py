@@ -16,7 +16,7 @@ from fieldwalk.imaging.tiling import whole
 from fieldwalk.inference.minimising.search import Solution, Trace
 from fieldwalk.models.grid import Grid
 from fieldwalk.tasks.smooth.answer import Answer
-from fieldwalk.tasks.smooth.in_memory import InMemory, by_mean_field
+from fieldwalk.tasks.smooth.in_memory import InMemory, MeanFieldTiles
 from fieldwalk.tasks.smooth.plan import Plan
 from fieldwalk.tasks.smooth.review import Review, combine, review
 from fieldwalk.tasks.smooth.scene import Scene
@@ -71,12 +71,12 @@ class Smoothed(Displayed):
 
     @cached_property
     def _with_probabilities(self) -> list[Answer]:
-        """The minimiser gives none, so they come from the default model even with an explicit weight."""
+        """Neither the minimiser nor a dropped step gives any, so those answers take the default model's."""
         answers = []
         for plan, answer in zip(self._plans, self._answers):
             if answer.probabilities is None:
                 backend = self._backend()
-                posterior = by_mean_field(plan.with_errors(backend, backend.pool), backend)
+                posterior = MeanFieldTiles(plan.with_errors(backend, backend.pool), backend).solve()
                 answer = answer._replace(probabilities=posterior.probabilities)
             answers.append(answer)
         return answers
