@@ -27,6 +27,7 @@ SECTIONS = [
     "regions",
     "objects",
     "shape",
+    "photograph_limits",
     "timings",
     "scaling",
     "limits",

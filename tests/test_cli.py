@@ -254,7 +254,7 @@ def test_segment_writes_every_output():
 def test_parse_writes_a_tree_and_a_drawing_in_which_text_stays_text(monkeypatch, tmp_path):
     image, box = sign("a<b>&$x_$ today")
     Image.fromarray(image).save("sign.png")
-    monkeypatch.setattr("fieldwalk.tasks.parse.call.propose_words", lambda rgb, threads: [(box, "a<b>&$x_$ today")])
+    monkeypatch.setattr("fieldwalk.tasks.parse.proposals.search_for_words", lambda rgb, run: [(box, "a<b>&$x_$ today")])
     facts = run("parse", "sign.png", "-o", "tree.json", "--solutions", "2", "--report", "r.html", "--labels", "l.npy")
     tree = json.loads((tmp_path / "tree.json").read_text())
     assert [word["text"] for word in tree["words"]] == facts["text"].split() == ["a<b>&$x_$", "today"]

@@ -50,7 +50,9 @@ def outputs(result):
     ],
 )
 def test_what_lies_under_the_mask_changes_nothing(task, options):
-    first, *others = (task(image, **mask, **options) for image, mask in forms(PICTURE, VALID))
+    given = list(forms(PICTURE, VALID))
+    chosen = given if "solutions" in options else given[::3]  # The tasks share their reading of a picture.
+    first, *others = (task(image, **mask, **options) for image, mask in chosen)
     assert np.array_equal(first.valid, VALID)
     for other in others:
         np.testing.assert_equal(outputs(other), outputs(first))

@@ -47,7 +47,8 @@ def _drawing(tree: dict[str, Any]) -> str:
 
 def write_tree(path: PathLike, result: Any) -> None:
     """JSON, with the other solutions under "alternatives"; or SVG, of the first solution."""
-    first, *others = (reading.tree() for reading in result.alternatives)
+    first = result.tree()
+    others = [reading.tree() for reading in result.alternatives[1:]]
     text = _drawing(first) if suffix_of(path) == ".svg" else json.dumps(first | {"alternatives": others})
     with replacing(path) as partial:
         partial.write_text(text, "utf-8")

@@ -65,7 +65,7 @@ def lift(sketches: list[Sketch], count: int, run: Run) -> tuple[list[Shape], Arr
     chosen = candidates[k_adventurers(cdist(features[candidates], features[candidates]), count).rows]
     peaks = [population.take(chosen) for population in samples]
     for sampler, population in zip(samplers, peaks):
-        sampler.polish(population)
+        sampler.polish(population, run.overdue)
 
     # Two samples may have climbed to the same peak.
     peak_features = _features(sketches, peaks)

@@ -6,6 +6,7 @@
   that normal density in it.
 """
 
+from collections.abc import Callable
 from math import exp, log, pi, sqrt
 from typing import NamedTuple
 
@@ -237,9 +238,13 @@ class DepthSampler:
 
         return ScheduledChain(advance, read, Schedule(warm_up=_COOLING[1:], draws=draws))
 
-    def polish(self, population: Population) -> None:
+    def polish(self, population: Population, overdue: Callable[[], bool]) -> None:
         """Move each particle to its nearest peak, in place, with no change of reading."""
+        if overdue():
+            return
         without_mirror = DepthSampler(self._prior, self._random, mirror_share=0.0)
         moves = _POLISHING_MOVES_PER_JUNCTION * len(self._prior.xy)
         for temperature in _POLISHING:
+            if overdue():
+                break
             without_mirror.advance(population, temperature, moves)

@@ -8,6 +8,7 @@ So covering ink lowers it and covering paper raises it. The frame is kept drawn 
 edges that it changes. This is a search and not a sampler: the moves need not be reversible.
 """
 
+from collections.abc import Callable
 from math import ceil, floor, hypot
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _MAX_PRICED_DEGREE = len(_PRICE_BY_DEGREE) - 1
 
 # The schedule. More moves repair more frames, in proportionally more time.
 _MOVES_PER_JUNCTION = 1200
+_MOVES_BETWEEN_CHECKS = 500  # Of the clock
 _FIRST_TEMPERATURE = 6
 _LAST_TEMPERATURE = 0.3
 _WIDTH_FACTORS = np.linspace(0.7, 1.3, 13)  # The ink's estimated width is rough, so these multiples of it are tried.
@@ -201,13 +203,22 @@ def _copy(source: _Frame, target: _Frame) -> None:
 
 
 @kernel
-def _anneal(canvas: _Canvas, frame: _Frame, trial: _Frame, temperatures: Array, key: np.uint64) -> float:
-    """Make one Metropolis move on `frame` at each temperature, and return its last energy.
+def _anneal(
+    canvas: _Canvas,
+    frame: _Frame,
+    trial: _Frame,
+    temperatures: Array,
+    key: np.uint64,
+    moves: tuple[int, int],
+    energy: float,
+) -> float:
+    """Make a range of Metropolis `moves` on `frame`, each at its temperature, and return what its `energy` becomes.
 
-    The canvas must start blank, and `trial`, which is workspace, with no edges.
+    At move 0 the canvas must be blank, and `trial`, which is workspace, must have no edges.
     """
-    energy = _redraw(canvas, trial, frame)
-    for move in range(len(temperatures)):
+    if moves[0] == 0:
+        energy = _redraw(canvas, trial, frame)
+    for move in range(moves[0], min(moves[1], len(temperatures))):
         # Even counters propose, and odd ones accept.
         _copy(frame, trial)
         _random_move(trial, scramble(key, 2 * move))
@@ -228,14 +239,21 @@ def _as_frame(junctions: Array, edges: Array) -> _Frame:
     return _Frame(junctions.copy(), adjacent)
 
 
-def refine(junctions: Array, edges: Array, ink_strength: Array, width: float, key: np.uint64) -> WireFrame:
+def refine(
+    junctions: Array, edges: Array, ink_strength: Array, width: float, key: np.uint64, overdue: Callable[[], bool]
+) -> WireFrame:
     """Anneal a frame towards the ink, and drop the junctions that are left with no edges."""
 
     def anneal(line_width: float, temperatures: Array) -> tuple[float, _Frame]:
         canvas = _Canvas(ink_strength, np.zeros(ink_strength.shape, np.int16), line_width)
         frame = _as_frame(junctions, edges)
         trial = _Frame(junctions.copy(), np.zeros_like(frame.adjacent))
-        return _anneal(canvas, frame, trial, temperatures, key), frame
+        energy = 0.0
+        for first in range(0, max(len(temperatures), 1), _MOVES_BETWEEN_CHECKS):
+            energy = _anneal(canvas, frame, trial, temperatures, key, (first, first + _MOVES_BETWEEN_CHECKS), energy)
+            if overdue():
+                break
+        return energy, frame
 
     degrees = np.bincount(edges.ravel())
     prices = np.take(_PRICE_BY_DEGREE, degrees, mode="clip").sum()

@@ -58,7 +58,7 @@ def _mesh(log_depth: Array, camera: Camera, coverage: Coverage, weight: float) -
     x = (columns + 0.5) * width / grid[1] - 0.5
     y = (rows + 0.5) * height / grid[0] - 0.5
     log_depths = resized_labels(log_depth, grid).ravel()
-    has_data = coverage.valid[coverage.pixels_under(np.column_stack([x, y]))]
+    has_data = resized_labels(coverage.valid, grid).ravel()
     z = camera.focal_length * np.exp(log_depths - np.median(log_depths[has_data] if has_data.any() else log_depths))
 
     triangles = _grid_triangles(grid)

@@ -47,7 +47,7 @@ def _closed_wire_frame(junctions: Array, edges: Array, ink: Ink, pool: WorkerPoo
     if len(junctions) > _MAX_REFINED_JUNCTIONS or ink.shaded or pool.overdue():
         return None
     keys = np.arange(_REFINING_TRIES, dtype=np.uint64)  # Fixed, so that a drawing's sketch is the same for every seed.
-    frames = pool.map(lambda key: refine(junctions, edges, ink.strength, ink.width, key), keys)
+    frames = pool.map(lambda key: refine(junctions, edges, ink.strength, ink.width, key, pool.overdue), keys)
     for frame in sorted(frames, key=lambda frame: frame.energy):
         if is_closed_solid(frame.junctions, frame.edges):
             return _wire_frame(frame.junctions, frame.edges)
@@ -100,7 +100,7 @@ def _pieces(ink: Ink) -> Array:
 
 
 def find_sketches(ink: Ink, pool: WorkerPool) -> list[Sketch]:
-    """One sketch for each connected piece of ink. There are none if the picture is too busy to be a drawing."""
+    """One sketch for each connected piece of ink, as far as time allows. There are none if the picture is too busy."""
     paths = skeleton_paths(ink.mask)
     if len(paths) > MAX_PATHS:
         return []
@@ -111,5 +111,11 @@ def find_sketches(ink: Ink, pool: WorkerPool) -> list[Sketch]:
         piece = pieces[round(middle.imag), round(middle.real)]
         if piece:
             paths_by_piece.setdefault(piece, []).append(path)
-    sketches = [_sketch_object(paths_by_piece[piece], ink, pool) for piece in sorted(paths_by_piece)]
-    return [sketch for sketch in sketches if sketch is not None]
+    sketches: list[Sketch] = []
+    for piece in sorted(paths_by_piece):
+        if sketches and pool.overdue():
+            break
+        sketch = _sketch_object(paths_by_piece[piece], ink, pool)
+        if sketch is not None:
+            sketches.append(sketch)
+    return sketches

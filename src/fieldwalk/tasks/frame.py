@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.imaging.tiling import Window
+from fieldwalk.parsing.placement import Placement
 
 
 class Frame(NamedTuple):
@@ -27,18 +29,26 @@ class Frame(NamedTuple):
         return cls(valid, tuple(slice(int(used[0]), int(used[-1]) + 1) for used in lines))
 
     @property
-    def origin(self) -> Array:
-        """The window's first pixel, as (x, y)."""
+    def shape(self) -> tuple[int, ...]:
+        """That of the window."""
+        return self.valid[self.window].shape
+
+    def placement(self, shape: tuple[int, ...]) -> Placement:
+        """That of a picture of the window which has the given `shape`."""
         rows, columns = self.window
-        return np.array([columns.start, rows.start])
+        return Placement(origin=np.array([columns.start, rows.start]), zoom=np.divide(self.shape, shape[:2])[::-1])
+
+    def _enlarged(self, values: Array) -> Array:
+        return values if values.shape[:2] == self.shape else resized_labels(values, self.shape)
 
     def padded(self, picture: Array) -> Array:
-        """The window's `picture`, with its outermost pixels repeated out to the caller's size."""
+        """A `picture` of the window, with its outermost pixels repeated out to the caller's size."""
         margins = [(part.start, size - part.stop) for part, size in zip(self.window, self.valid.shape)]
-        return np.pad(picture, [*margins, (0, 0)], "edge")
+        return np.pad(self._enlarged(picture), [*margins, (0, 0)], "edge")
 
     def placed(self, values: Array, no_data: Any) -> Array:
-        """The window's `values` in a picture of the caller's size, which is `no_data` wherever that is not valid."""
+        """`values` over the window, at any size, in the caller's picture. It is `no_data` where that is not valid."""
+        values = self._enlarged(values)
         if self.valid.all():
             return values
         whole = np.full(self.valid.shape + values.shape[2:], no_data, values.dtype)

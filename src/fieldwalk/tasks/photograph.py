@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.run import Run
 from fieldwalk.imaging.ranges import robust_range
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.images import (
     MAX_PICTURE_CHANNELS,
-    as_channels,
     channels_last,
     check_finite,
     check_picture_axes,
@@ -20,6 +20,7 @@ from fieldwalk.tasks.images import (
     unmasked,
     valid_pixels,
 )
+from fieldwalk.tasks.pace import within
 
 # A picture is rescaled if it uses less than this share of the range from 0 to 1, or overshoots by more than that.
 _MIN_RANGE_USED = 0.5
@@ -63,40 +64,65 @@ class Photograph(NamedTuple):
     units: Units
     frame: Frame
 
+    @property
+    def reduction(self) -> float:
+        """How many times smaller than the window it is. That is 1 unless time was short."""
+        return max(self.frame.shape) / max(self.rgb.shape[:2])
 
-def as_photograph(image: ArrayLike, mask: ArrayLike | None, channel_axis: int | None, *, crop: bool) -> Photograph:
+
+def as_photograph(
+    image: ArrayLike, mask: ArrayLike | None, channel_axis: int | None, *, crop: bool, max_pixels: float
+) -> Photograph:
     """A picture with one to four channels as float32 RGB. With `crop`, a margin of no-data is cut off.
 
     One that uses less than half of its range, or more than all of it, is rescaled. Transparent parts are shown against
-    black or white, whichever is further from the rest.
+    black or white, whichever is further from the rest. One with more than `max_pixels` is reduced.
     """
     check_picture_axes(image, "image", channel_axis)
     given = channels_last(unmasked(image, "image"), "image", channel_axis=channel_axis)
     if given.shape[-1] > MAX_PICTURE_CHANNELS:
         raise ValueError(f"image must be grey or RGB, perhaps with alpha, but it has {given.shape[-1]} channels")
     valid = valid_pixels(image, mask, "image", channel_axis=channel_axis)
-    _refuse_infinities(given, valid)
     frame = Frame.cropped(valid) if crop else Frame.whole(valid)
-    coverage = Coverage(valid[frame.window])
-    values = filled(given[frame.window], coverage.valid)
-    colours, alpha = _split_alpha(as_channels(values, "image"))
+    values, has_data = within(max_pixels, given[frame.window], valid[frame.window])
+    coverage = Coverage(has_data)
+    white = full_scale(given, valid)
+    picture = _as_float32(filled(values, has_data), white)
+    if given.dtype.kind == "f" and not np.isfinite(picture).all():
+        check_finite(_as_float32(np.where(valid[..., None], given, 0), white), "image")
+    colours, alpha = _split_alpha(picture)
 
     visible = coverage.valid if alpha is None or not alpha.any() else coverage.valid & (alpha[..., 0] > 0)
-    white = full_scale(values)
     black, span = _value_range(colours, visible, given.dtype, white)
-    colours = ((colours - np.float32(black)) / np.float32(span)).clip(0, 1)
+    with np.errstate(over="ignore"):  # A stray value is clipped, however far it is.
+        colours -= np.float32(black)
+        colours /= np.float32(span)
+    colours.clip(0, 1, out=colours)
     if alpha is not None and alpha.min() < alpha.max():
         colours = _on_contrasting_background(colours, alpha, coverage)
 
     grey = colours.shape[-1] == 1
-    rgb = colours.repeat(3, axis=-1) if grey else colours
+    rgb = colours.repeat(3, axis=-1) if grey else np.ascontiguousarray(colours)
     units = Units(dtype=given.dtype, grey=grey, offset=black * white, span=span * white)
     return Photograph(rgb, coverage, units, frame)
 
 
-def _refuse_infinities(values: Array, valid: Array) -> None:
-    if values.dtype.kind == "f" and np.isinf(values).any():
-        check_finite(np.where(valid[..., None], values, 0), "image")
+def _as_float32(values: Array, white: float) -> Array:
+    """A new array. A finite value stays finite: some programs fill with the lowest float64."""
+    with np.errstate(over="ignore"):
+        picture = np.multiply(values, 1 / white, dtype=np.float32, order="C", casting="unsafe")
+    if values.dtype.kind == "f" and values.itemsize > picture.itemsize and (huge := np.isinf(picture)).any():
+        huge &= np.isfinite(values)
+        picture[huge] = np.nan_to_num(picture[huge])
+    return picture
+
+
+def time_limit_consequence(photograph: Photograph, run: Run) -> str:
+    """What a time limit does to an answer. If the picture had to be reduced, the run now counts as cut short."""
+    if photograph.reduction == 1:
+        return "its answer is rougher than usual"
+    run.pool.abandoned = True
+    return f"its answer is {photograph.reduction:.0f} times coarser than usual"
 
 
 def _split_alpha(picture: Array) -> tuple[Array, Array | None]:
@@ -118,7 +144,7 @@ def _value_range(colours: Array, visible: Array, dtype: np.dtype, white: float) 
 
 
 def _on_contrasting_background(colours: Array, alpha: Array, coverage: Coverage) -> Array:
-    opacity = (alpha / alpha.max()).clip(0)
+    opacity = (alpha / (robust_range(alpha, coverage.valid)[1] or alpha.max())).clip(0, 1)
     foreground = colours * opacity
     is_dark = coverage.listed(foreground).mean() < coverage.listed(opacity).mean() / 2
     background = 1.0 if is_dark else 0.0

@@ -51,7 +51,9 @@ def window(picture: Array, box: Any, margin: float) -> tuple[Array, Array]:
     return picture[low[1] : high[1], low[0] : high[0]], low
 
 
-def screen(suspects: list[Suspect], tests: Sequence[Callable[[Suspect], Any]]) -> list[Suspect]:
+def screen(
+    suspects: list[Suspect], tests: Sequence[Callable[[Suspect], Any]], overdue: Callable[[], bool] = lambda: False
+) -> list[Suspect]:
     """The suspects that pass every test. The first few meet them all, which measures the order for the rest."""
     passed = []
     costs = []
@@ -61,4 +63,6 @@ def screen(suspects: list[Suspect], tests: Sequence[Callable[[Suspect], Any]]) -
         costs.append(time.perf_counter() - start + 1e-9)
     order = order_tests(costs, [1 - sum(row) / _TRIALS for row in passed])
     first = [suspect for suspect, *results in zip(suspects, *passed) if all(results)]
-    return first + [suspect for suspect in suspects[_TRIALS:] if all(tests[i](suspect) for i in order)]
+    return first + [
+        suspect for suspect in suspects[_TRIALS:] if not overdue() and all(tests[i](suspect) for i in order)
+    ]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,20 @@ from PIL import Image
 from skimage import data, feature
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.workers import WorkerPool, thread_count
+from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pictures import OPPONENT
 from fieldwalk.imaging.resizing import at_most
 
 # The cascade's views: whether mirrored, degrees turned, the growth of its window, and its least side
 _VIEWS = ((1, 0, 1.13, 24), (-1, 0, 1.2, 26), (1, 22, 1.2, 32), (-1, 22, 1.2, 32))
+MAX_CASCADE_PIXELS = 1e6
+"""A larger picture is reduced to this before faces are looked for."""
+_VIEW_NANOSECONDS = 800  # Roughly, for a pixel in one view
+
+
+def cascade_nanoseconds(threads: int) -> float:
+    """Roughly how long the search for faces takes for each pixel."""
+    return _VIEW_NANOSECONDS * len(_VIEWS) / min(threads, len(_VIEWS))
 
 
 def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float, ...]]:
@@ -44,7 +55,13 @@ def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float,
     >>> any(x0 < 52 < x1 and y0 < 50 < y1 for x0, y0, x1, y1 in boxes)
     True
     """
-    grey = at_most(image @ OPPONENT[0] / 255, 1e6)
+    with Run("looking for faces", None, 0, threads, progress=False) as run:
+        return search_for_faces(image, run)
+
+
+def search_for_faces(image: Array, run: Run) -> list[tuple[float, ...]]:
+    """`propose_faces`. A view cannot be stopped, so the run is abandoned rather than begin one with too little time."""
+    grey = at_most(image @ OPPONENT[0] / 255, MAX_CASCADE_PIXELS)
     if min(grey.shape) < 24:
         return []
     cascade = feature.Cascade(data.lbp_frontal_face_cascade_filename())
@@ -54,6 +71,9 @@ def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float,
     def search(view: tuple[int, int, float, int]) -> list[tuple[float, ...]]:
         (mirror, degrees, growth, least) = view
         boxes = list[tuple[float, ...]]()
+        if run.spent + grey.size * _VIEW_NANOSECONDS / 1e9 > run.time_limit:
+            run.pool.abandoned = True
+            return boxes
         turned = Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
         for at in cascade.detect_multi_scale(np.array(turned), growth, 1, (least, least), (min(grey.shape),) * 2, 1):
             place = (at["c"] + 1j * at["r"] + at["width"] * (0.5 + 0.5j) - centre) * np.exp(1j * np.radians(degrees))
@@ -63,12 +83,12 @@ def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float,
             boxes.append((zoom * (x - half), zoom * (y - half), zoom * (x + half), zoom * (y + half)))
         return boxes
 
-    return [box for boxes in WorkerPool(threads).map(search, _VIEWS) for box in boxes]
+    return [box for boxes in run.pool.map(search, _VIEWS) for box in boxes]
 
 
 @cache
 def _engine(threads: int, process: int) -> Any:
-    """One for each process, because a forked child inherits no threads, and a lock, because it keeps state."""
+    """One for each process, because a forked child inherits no threads."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would otherwise report to its makers.
     try:
         from rapidocr import RapidOCR
@@ -77,8 +97,69 @@ def _engine(threads: int, process: int) -> Any:
             "words are not read: that needs fieldwalk's 'text' extra, as in pip install \".[text]\"", stacklevel=2
         )
         return None
-    settings = {"Global.log_level": "critical", "EngineConfig.onnxruntime.intra_op_num_threads": threads}
-    return RapidOCR(params=settings), threading.Lock()
+    settings = {
+        "Global.log_level": "critical",
+        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
+        "EngineConfig.onnxruntime.inter_op_num_threads": 1,
+    }
+    return RapidOCR(params=settings)
+
+
+@cache
+def _reading_lock(process: int) -> threading.Lock:
+    """An engine keeps state, and OpenCV has one number of threads for the whole process."""
+    return threading.Lock()
+
+
+@contextmanager
+def _opencv_threads(threads: int) -> Iterator[None]:
+    """RapidOCR resizes and warps with OpenCV, which would otherwise use every core."""
+    import cv2
+
+    before = cv2.getNumThreads()
+    if before <= threads:
+        yield
+        return
+    cv2.setNumThreads(threads)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
+
+
+def _sessions(engine: Any) -> list[Any]:
+    """The engine's ONNX Runtime sessions. RapidOCR does not publish them, so another version may give none."""
+    try:
+        return [getattr(engine, f"_load_{stage}_model")().session.session for stage in ("det", "cls", "rec")]
+    except AttributeError:
+        return []
+
+
+@contextmanager
+def _until_overdue(engine: Any, run: Run) -> Iterator[None]:
+    """Leave the block as soon as the time is up, even from the middle of a network."""
+    if run.time_limit == inf:
+        yield
+        return
+    from onnxruntime import RunOptions
+
+    options = RunOptions()
+    sessions = _sessions(engine)
+    for session in sessions:
+        session.run = partial(session.run, run_options=options)
+    seconds_left = min(run.time_limit - run.spent, threading.TIMEOUT_MAX)
+    timer = threading.Timer(seconds_left, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        yield
+    except Exception:
+        if not options.terminate:
+            raise
+        run.pool.abandoned = True
+    finally:
+        timer.cancel()
+        for session in sessions:
+            del session.run
 
 
 def propose_words(image: Array, threads: int | None = None) -> list[tuple[Array, str]]:
@@ -106,13 +187,19 @@ def propose_words(image: Array, threads: int | None = None) -> list[tuple[Array,
     >>> fw.propose_words(np.zeros((4, 40, 3), np.uint8))
     []
     """
-    threads = thread_count(threads)
+    with Run("looking for words", None, 0, threads, progress=False) as run:
+        return search_for_words(image, run)
+
+
+def search_for_words(image: Array, run: Run) -> list[tuple[Array, str]]:
+    """`propose_words`. It finds none if the time runs out."""
     if min(image.shape[:2]) < max(8, max(image.shape) / 50):
         return []
-    loaded = _engine(threads, os.getpid())
-    if loaded is None:
+    threads = min(run.pool.threads, os.cpu_count() or 1)  # RapidOCR ignores a greater number.
+    engine = _engine(threads, os.getpid())
+    if engine is None:
         return []
-    engine, lock = loaded
-    with lock:
+    found: Any = None
+    with _reading_lock(os.getpid()), _opencv_threads(threads), _until_overdue(engine, run):
         found = engine(np.ascontiguousarray(image[..., ::-1]))
     return list(zip(found.boxes, found.txts)) if getattr(found, "txts", None) else []

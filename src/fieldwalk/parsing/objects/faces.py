@@ -5,6 +5,7 @@ contrast around it. Neither sees colour or brightness. They are fitted on first 
 scikit-image.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -150,10 +151,11 @@ class _Suspect:
         )
 
 
-def face_detections(rgb: Array, boxes: list[Array]) -> list[Detection]:
+def face_detections(rgb: Array, boxes: list[Array], overdue: Callable[[], bool]) -> list[Detection]:
     """The faces that proposed boxes lead to, with their log odds against the regions."""
     tests = [
         lambda suspect: suspect.patch().std() > 0.004,
         lambda suspect: _evidence(suspect.plane, suspect.pose[None])[0] > -90,
     ]
-    return [suspect.settle() for suspect in screen([_Suspect(rgb, box) for box in boxes], tests)]
+    suspects = screen([_Suspect(rgb, box) for box in boxes if not overdue()], tests, overdue)
+    return [suspect.settle() for suspect in suspects if not overdue()]

@@ -14,6 +14,7 @@ from fieldwalk.parsing.objects.curves import CurveGroup, group, trace
 from fieldwalk.parsing.objects.detections import Detection
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.strokes import paint, rasterise
+from fieldwalk.parsing.placement import Placement
 from fieldwalk.parsing.regions.posterior import USUAL
 
 # The most clutter round a mark that is painted out, and the greatest radius of such a curve
@@ -152,15 +153,15 @@ class Word:
 
 
 class Layer:
-    """The objects that `exists` marks in a scene, which is a window of the caller's picture that starts at `origin`.
+    """The objects that `exists` marks in a scene, which has a `placement` in the caller's picture.
 
-    Curves, points, faces and words have the caller's coordinates. Masks and pictures are of the window.
+    Curves, points, faces and words have the caller's coordinates. Masks and pictures have the scene's.
     """
 
-    def __init__(self, scene: Scene, exists: Array, probabilities: Array, origin: Array) -> None:
+    def __init__(self, scene: Scene, exists: Array, probabilities: Array, placement: Placement) -> None:
         coverage = scene.coverage
         self.shape = coverage.valid.shape
-        self._origin = origin
+        enlargement = placement.zoom.mean()
         state = scene.state(exists)
         zoom = scene.zoom
         fragments = scene.fragments
@@ -173,7 +174,9 @@ class Layer:
             widths = zoom.mean() * np.convolve(np.pad(fragments.widths[owners], 2, "edge"), np.full(5, 0.2), "valid")
             line = coverage.snapped(((line + 0.5) * zoom).clip(0, self.shape[::-1]) - 0.5)
             chance = float(probabilities[members].mean())
-            self.curves.append(Curve(line + origin, widths, fragments.contrasts[owners], parent, chance))
+            self.curves.append(
+                Curve(placement.points(line), enlargement * widths, fragments.contrasts[owners], parent, chance)
+            )
             clutter = np.full(len(line) - 1, np.median(fragments.clutter[members]))
             strokes.append(
                 np.column_stack([line[:-1], line[1:], widths[1:] / 2, clutter, fragments.colours[owners[1:]]])
@@ -183,7 +186,7 @@ class Layer:
         chances = probabilities[scene.first_point + kept]
         centres = coverage.snapped((dots.ridges.centres + 0.5) * zoom - 0.5)
         radii = zoom.mean() * dots.widths / 2
-        rows = np.column_stack([centres + origin, radii, dots.contrasts, chances])
+        rows = np.column_stack([placement.points(centres), enlargement * radii, dots.contrasts, chances])
         self.points = [Point(*row) for row in rows.tolist()]
         self._curve_strokes = np.vstack(strokes)
         self._strokes = np.vstack([*strokes, np.column_stack([centres, centres, radii, dots.clutter, dots.colours])])
@@ -194,14 +197,17 @@ class Layer:
             if exists[i]
         ]
         self._detections = [detection for detection, _ in front]
-        self.faces = [Face(self._clipped(detection), chance) for detection, chance in front if not detection.text]
-        self.words = [
-            Word(self._clipped(detection), detection.text, chance) for detection, chance in front if detection.text
-        ]
+        self.faces = []
+        self.words = []
+        for detection, chance in front:
+            box = tuple(placement.box(self._clipped(detection)).round(1).tolist())
+            if detection.text:
+                self.words.append(Word(box, detection.text, chance))
+            else:
+                self.faces.append(Face(box, chance))
 
-    def _clipped(self, detection: Detection) -> tuple[float, ...]:
-        box = np.clip(detection.box, 0, self.shape[::-1] * 2) + np.tile(self._origin, 2)
-        return tuple(box.round(1).tolist())
+    def _clipped(self, detection: Detection) -> Array:
+        return np.clip(detection.box, 0, self.shape[::-1] * 2)
 
     def _cover(self, strokes: Array, margin: float = 0.0) -> sparse.csr_array:
         return rasterise(strokes[:, :2], strokes[:, 2:4], strokes[:, 4] + margin, self.shape)
@@ -239,9 +245,9 @@ class Layer:
         thin = self._strokes[:, 4] < _THIN * max(rgb.size / 3 / USUAL, 1) ** 0.5
         thin[len(self._curve_strokes) :] = True
         hidden = self._mask(self._strokes[thin & (self._strokes[:, 5] < _PLAIN)], max(1.5, (rgb.size / 3e6) ** 0.5))
-        for word in self.words:
-            margins = (word.box[3] - word.box[1]) * np.array([-0.1, -0.1, 0.1, 0.1])
-            x0, y0, x1, y1 = (word.box - np.tile(self._origin, 2) + margins).clip(0).astype(int)
+        for box in (self._clipped(detection).round(1) for detection in self._detections if detection.text):
+            margins = (box[3] - box[1]) * np.array([-0.1, -0.1, 0.1, 0.1])
+            x0, y0, x1, y1 = (box + margins).clip(0).astype(int)
             hidden[y0 : y1 + 1, x0 : x1 + 1] = True
         known = valid & ~hidden
         if not hidden.any() or not known.any():

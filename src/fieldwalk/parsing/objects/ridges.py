@@ -200,7 +200,13 @@ def _seen(ridges: Ridges, coverage: Coverage) -> Array:
 
 def find_ridges(lightness: Array, labels: Array, coverage: Coverage, pool: WorkerPool) -> list[Ridges]:
     """The fragments and the blobs of a picture whose regions are `labels`, chosen by matching pursuit."""
-    scales = pool.map(lambda scale: _filter(lightness, labels, coverage, *scale), _SCALES)
+
+    def filter_in_time(scale: tuple[int, float]) -> list[Ridges]:
+        if pool.overdue():  # One pixel has no ridges.
+            return _filter(lightness[:1, :1], labels, Coverage.whole((1, 1)), *scale)
+        return _filter(lightness, labels, coverage, *scale)
+
+    scales = pool.map(filter_in_time, _SCALES)
     chosen = []
     for parts in zip(*scales):
         ridges = Ridges(*(np.concatenate(values).astype(float) for values in zip(*parts)))

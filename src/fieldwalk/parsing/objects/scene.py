@@ -34,6 +34,8 @@ from fieldwalk.parsing.objects.profiles import Marks, fit_marks
 from fieldwalk.parsing.objects.ridges import find_ridges, ridge_lightness
 from fieldwalk.parsing.objects.strokes import rasterise
 
+MAX_PIXELS = 1.1e6
+"""Marks are found in a copy of about this size, if the picture is larger."""
 _READINGS = (0, 0, 1, 0, 0, 1)  # For each chain: whether it takes a region's repeated ridges for texture
 _HOPELESS = -3.0  # The `promise` below which a fragment is not worth sampling
 _POINTS_ALONG_A_LINK = 16  # At which it is tested for no-data
@@ -77,27 +79,40 @@ def _links_in_view(fragments: Marks, coverage: Coverage) -> Links:
     return Links(*(values[seen] for values in links))
 
 
+class Proposed(NamedTuple):
+    """The fragments and points that are worth sampling, in a reduced copy of a picture that has this `coverage`."""
+
+    fragments: Marks
+    points: Marks
+    coverage: Coverage
+
+
+def propose_marks(rgb: Array, coverage: Coverage, labels: Array, kinds: set[str], run: Run) -> Proposed:
+    """Find the fragments and points of `kinds` over the regions `labels`. There are none once the time is up."""
+    if run.overdue() or not kinds & {"curves", "points"}:
+        rgb = rgb[:1, :1]
+        coverage = Coverage.whole(rgb.shape)
+    small = at_most(rgb, MAX_PIXELS)
+    coverage = coverage.at(small.shape)
+    small = coverage.mirrored(small)
+    lightness = ridge_lightness(small)
+    fragments, points = (
+        fit_marks(small, lightness, found.take(np.full(len(found.signs), kind in kinds and not run.overdue())))
+        for kind, found in zip(("curves", "points"), find_ridges(lightness, labels, coverage, run.pool))
+    )
+    hopeful = promise(fragment_gains(fragments)[:, 0], find_links(fragments)) > _HOPELESS
+    return Proposed(fragments.take(hopeful), points, coverage)
+
+
 class Scene:
-    def __init__(
-        self, rgb: Array, coverage: Coverage, labels: Array, kinds: set[str], detections: list[Detection], run: Run
-    ) -> None:
-        """Find the fragments and points of `kinds` over the regions `labels`, to go with the `detections`."""
-        small = at_most(rgb if kinds & {"curves", "points"} else rgb[:1, :1], 1.1e6)
+    def __init__(self, coverage: Coverage, marks: Proposed, detections: list[Detection]) -> None:
+        """The candidates in a picture that has the given `coverage`."""
         self.coverage = coverage
-        small_coverage = coverage.at(small.shape)
-        small = small_coverage.mirrored(small)
-        self.shape = small.shape[:2]
+        self.fragments, self.points, small_coverage = marks
+        self.shape = small_coverage.valid.shape
         self.detections = detections
-        lightness = ridge_lightness(small)
-        self.zoom = np.divide(rgb.shape[:2], self.shape)[::-1]
+        self.zoom = np.divide(coverage.valid.shape, self.shape)[::-1]
         """How many of the picture's pixels one of the marks' is, along x and y."""
-        self.fragments, self.points = (
-            fit_marks(small, lightness, found.take(np.full(len(found.signs), kind in kinds)))
-            for kind, found in zip(("curves", "points"), find_ridges(lightness, labels, small_coverage, run.pool))
-        )
-        self.fragments = self.fragments.take(
-            promise(fragment_gains(self.fragments)[:, 0], find_links(self.fragments)) > _HOPELESS
-        )
         own = np.array([detection.gain for detection in detections]).repeat(2).reshape(-1, 2)
         self._gains = np.vstack([fragment_gains(self.fragments) - CURVE, point_gains(self.points), own])
         self.first_point = len(self.fragments.widths)

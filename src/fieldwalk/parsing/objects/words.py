@@ -1,5 +1,6 @@
 """Words: the rendered strokes of each proposed line of text compete with a plain background."""
 
+from collections.abc import Callable
 from math import log
 from typing import Any
 
@@ -133,10 +134,11 @@ class _Line:
         return Detection(tuple(box.tolist()), gain, (2 * cover - 0.5).clip(0, 1), colour.reshape(1, 1, 3), word)
 
 
-def word_detections(rgb: Array, lines: list[tuple[Array, str]]) -> list[Detection]:
+def word_detections(rgb: Array, lines: list[tuple[Array, str]], overdue: Callable[[], bool]) -> list[Detection]:
     """The words of proposed lines, with their log odds against the regions."""
     tests = [
         lambda line: line.contrast > 0.002,
         lambda line: any(map(str.isalnum, line.text)) and line.length > 3 * len(line.text),
     ]
-    return [word for line in screen([_Line(rgb, *line) for line in lines], tests) for word in line.words()]
+    suspects = screen([_Line(rgb, *line) for line in lines if not overdue()], tests, overdue)
+    return [word for line in suspects if not overdue() for word in line.words()]

@@ -156,7 +156,8 @@ def draw_partitions(evidence: Evidence, scale: float, run: Run, effort: float = 
 
     def start_chain(own_scale: float, key: np.uint64) -> ScheduledChain:
         # A chain finds merges more easily than splits, and the truer the models are, the less the edges can be trusted.
-        start = evidence.greedy(own_scale * min(evidence.dispersion / 150, 0.8))
+        # One that has no time to move starts from the best guess instead.
+        start = evidence.greedy(own_scale * (1 if run.overdue() else min(evidence.dispersion / 150, 0.8)))
         chain = Chain(evidence.posterior(own_scale), start, key)
         warm_up_sweeps = _WARM_UP_SWEEPS + start.max() / _REGIONS_PER_EXTRA_SWEEP
         schedule = Schedule(

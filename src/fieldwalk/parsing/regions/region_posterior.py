@@ -52,6 +52,7 @@ class RegionPosterior:
 
     def __init__(self, rgb: Array, scale: float, learned: bool, run: Run, coverage: Coverage | None = None) -> None:
         run.report("finding cues", 0.0)
+        start = run.spent
         coverage = coverage or Coverage.whole(rgb.shape)
         self.cues = Cues(at_most(rgb, 1.15 * USUAL), learned, run.pool, coverage=coverage)
         self._scale = scale
@@ -62,6 +63,8 @@ class RegionPosterior:
         self.samples = draw_partitions(self.evidence, scale, run)
         self.best = consensus(self.evidence.atoms, self.samples)
         self.borders = Borders(self.evidence.atoms, self.samples, self.best)
+        self.seconds = run.spent - start
+        """How long all this took."""
         run.report("placing borders", 0.7)
 
     def solutions(self, count: int) -> tuple[Array, Array]:

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.run import Run
 from fieldwalk.parsing.objects.detections import distinct
-from fieldwalk.parsing.objects.detectors import propose_faces, propose_words
-from fieldwalk.parsing.objects.scene import Scene
+from fieldwalk.parsing.objects.scene import Scene, propose_marks
 from fieldwalk.parsing.regions.region_posterior import RegionPosterior
-from fieldwalk.tasks.parse.proposals import Detector, detect
+from fieldwalk.tasks.pace import affordable_pixels, parsing_steps
+from fieldwalk.tasks.parse.proposals import DETECTED_KINDS, Detector, detect
 from fieldwalk.tasks.parse.readings import Background, choose_readings
 from fieldwalk.tasks.parse.result import KINDS, Parse
-from fieldwalk.tasks.photograph import as_photograph
+from fieldwalk.tasks.photograph import Photograph, as_photograph, time_limit_consequence
 from fieldwalk.tasks.segment.options import check_options
 
 
@@ -38,13 +38,22 @@ def _wanted_kinds(kinds: Collection[str] | None) -> set[str]:
     return wanted
 
 
-def _with_defaults(detectors: Mapping[str, Detector], threads: int | None) -> dict[str, Detector]:
-    defaults: dict[str, Detector] = {
-        "faces": partial(propose_faces, threads=threads),
-        "words": partial(propose_words, threads=threads),
-    }
-    _check_names("detectors", detectors, defaults)
-    return defaults | dict(detectors)
+def _propose(
+    photograph: Photograph, regions: RegionPosterior, wanted: set[str], detectors: Mapping[str, Detector], run: Run
+) -> tuple[Scene, tuple[str, ...]]:
+    """The candidates of the `wanted` kinds, and the kinds whose search the time limit prevented or cut short."""
+    rgb, coverage, *_ = photograph
+    run.report("looking for curves and points")
+    marks = propose_marks(rgb, coverage, regions.best[regions.evidence.atoms.map], wanted, run)
+    unfinished = ["curves", "points"] if run.overdue() else []
+    detections = []
+    for kind in DETECTED_KINDS:
+        if kind in wanted and not run.overdue():
+            run.report(f"looking for {kind}")
+            detections += detect(photograph, kind, detectors.get(kind), run)
+        if run.overdue():
+            unfinished.append(kind)
+    return Scene(coverage, marks, distinct(detections)), tuple(kind for kind in unfinished if kind in wanted)
 
 
 def parse(
@@ -102,23 +111,21 @@ def parse(
     """
     count = check_options(solutions=solutions, cues=cues, scale=scale)
     wanted = _wanted_kinds(kinds)
-    own_detectors = detectors or {}
-    detectors = _with_defaults(own_detectors, threads)
+    detectors = detectors or {}
+    _check_names("detectors", detectors, DETECTED_KINDS)
     with Run("parsing", time_limit, seed, threads, progress) as run:
-        photograph = as_photograph(image, mask, channel_axis, crop=True)
-        rgb, coverage, *_ = photograph
-        sample_regions = partial(RegionPosterior, scale=scale, learned=cues == "learned", run=run, coverage=coverage)
-        regions = sample_regions(rgb)
-
-        detections = []
-        for kind, detector in detectors.items():
-            if kind in wanted and not run.overdue():
-                run.report(f"looking for {kind}")
-                detections += detect(photograph, kind, detector, uncropped=kind in own_detectors)
+        max_pixels = affordable_pixels(run, parsing_steps(wanted - set(detectors), count, run.pool.threads))
+        photograph = as_photograph(image, mask, channel_axis, crop=True, max_pixels=max_pixels)
+        sample_regions = partial(
+            RegionPosterior, scale=scale, learned=cues == "learned", run=run, coverage=photograph.coverage
+        )
+        regions = sample_regions(photograph.rgb)
+        scene, unfinished = _propose(photograph, regions, wanted, detectors, run)
 
         run.report("sampling objects")
-        labels = regions.best[regions.evidence.atoms.map]
-        scene = Scene(rgb, coverage, labels, wanted, distinct(detections), run)
         samples = scene.sample(run)
-        result = choose_readings(scene, samples, Background(photograph, regions, sample_regions), count)
-        return replace(result, stopped=run.warn_if_cut_short())
+        result = choose_readings(scene, samples, Background(photograph, regions, sample_regions, run), count)
+        consequence = time_limit_consequence(photograph, run)
+        if unfinished:
+            consequence += f", and it had no time to finish looking for {', '.join(unfinished)}"
+        return replace(result, stopped=run.warn_if_cut_short(consequence), unfinished=unfinished)

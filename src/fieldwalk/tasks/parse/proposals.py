@@ -6,12 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.run import Run
 from fieldwalk.parsing.objects.detections import Detection, window
+from fieldwalk.parsing.objects.detectors import search_for_faces, search_for_words
 from fieldwalk.parsing.objects.faces import face_detections
 from fieldwalk.parsing.objects.words import word_detections
+from fieldwalk.parsing.placement import IN_PLACE, Placement
 from fieldwalk.tasks.photograph import Photograph
 
 Detector: TypeAlias = Callable[[Array], Iterable[Any]]
+DETECTED_KINDS = ("faces", "words")
 
 # A box is ignored unless enough of it is inside the picture to fit a model to.
 _MIN_VISIBLE_SIDE = 2  # Pixels
@@ -41,30 +45,34 @@ def _is_visible(corners: Array, shape: tuple[int, ...]) -> bool:
     return visible_sides.min() >= _MIN_VISIBLE_SIDE and visible_sides.prod() > _MIN_VISIBLE_SHARE * sides.prod()
 
 
-def _faces(rgb: Array, proposals: list[Any], origin: Array) -> list[Detection]:
-    boxes = [_as_corners(box) - origin for box in proposals]
+def _faces(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> list[Detection]:
+    boxes = [placement.corners_within(_as_corners(box)) for box in proposals]
     visible = [corners for corners in boxes if _is_visible(corners, rgb.shape)]
     upright_boxes = [np.append(corners.min(axis=0), corners.max(axis=0)) for corners in visible]
-    return face_detections(rgb, upright_boxes)
+    return face_detections(rgb, upright_boxes, run.overdue)
 
 
-def _words(rgb: Array, proposals: list[Any], origin: Array) -> list[Detection]:
+def _words(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> list[Detection]:
     if not all(len(line) == 2 and isinstance(line[1], str) for line in proposals):
         raise ValueError("a detector of words must return pairs of a box and its text")
-    lines = [(_as_corners(box) - origin, text) for box, text in proposals]
-    return word_detections(rgb, [(corners, text) for corners, text in lines if _is_visible(corners, rgb.shape)])
+    lines = [(placement.corners_within(_as_corners(box)), text) for box, text in proposals]
+    visible = [(corners, text) for corners, text in lines if _is_visible(corners, rgb.shape)]
+    return word_detections(rgb, visible, run.overdue)
 
 
-def detect(photograph: Photograph, kind: str, detector: Detector, *, uncropped: bool) -> list[Detection]:
+def detect(photograph: Photograph, kind: str, own_detector: Detector | None, run: Run) -> list[Detection]:
     """Run a detector of "faces" or "words", and fit a model to each proposal.
 
-    A caller's own detector is shown the picture `uncropped`, since it may have its boxes from elsewhere.
+    The caller's own detector is shown a picture of the caller's shape, since it may have its boxes from elsewhere.
     """
     rgb, coverage, _, frame = photograph
     shown = np.rint(255 * rgb).astype(np.uint8)
-    origin = np.zeros(2)
-    if uncropped:
-        shown = frame.padded(shown)
-        origin = frame.origin
-    found = (_faces if kind == "faces" else _words)(rgb, list(detector(shown)), origin)
+    proposals: list[Any]
+    if own_detector is None:
+        proposals = search_for_faces(shown, run) if kind == "faces" else search_for_words(shown, run)
+        placement = IN_PLACE
+    else:
+        proposals = list(own_detector(frame.padded(shown)))
+        placement = frame.placement(rgb.shape)
+    found = (_faces if kind == "faces" else _words)(rgb, proposals, placement, run)
     return [one for one in found if window(coverage.valid, one.box, 0)[0].mean() >= _MIN_VALID_SHARE]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.run import Run
 from fieldwalk.mcmc.alternatives import k_adventurers
 from fieldwalk.parsing.objects.layer import Layer
 from fieldwalk.parsing.objects.scene import Scene
@@ -31,11 +32,17 @@ class Background:
     photograph: Photograph
     unpainted: RegionPosterior
     sample_regions: Callable[[Array], RegionPosterior]
+    run: Run
 
     def behind(self, layer: Layer) -> RegionPosterior:
+        """The regions behind a layer; or those of the picture as it is, if there is no time to sample them again."""
         rgb = self.photograph.rgb
+        if self.run.overdue():
+            return self.unpainted
         painted = layer.behind(rgb, self.photograph.coverage.valid)
-        return self.unpainted if painted is rgb else self.sample_regions(painted)
+        if painted is not rgb and self.run.spent + self.unpainted.seconds > self.run.time_limit:
+            self.run.pool.abandoned = True
+        return self.unpainted if painted is rgb or self.run.overdue() else self.sample_regions(painted)
 
 
 def _object_losses(options: Array, samples: Array, areas: Array) -> Array:
@@ -53,13 +60,14 @@ def _mostly_differ(first: Array, second: Array, areas: Array) -> bool:
 def choose_readings(scene: Scene, samples: Array, background: Background, count: int) -> Parse:
     """The likeliest reading and up to `count` − 1 others, given `samples` of which of the scene's candidates exist."""
     rgb, _, units, frame = background.photograph
+    placement = frame.placement(rgb.shape)
     probabilities = samples.mean(axis=0)
     # The options are the best answer, and then every sample if more than one reading is wanted.
     in_view = scene.in_view(np.vstack([scene.likeliest(samples), samples]))
     object_samples = in_view[1:]
     object_options = in_view if count > 1 else in_view[:1]
     best_objects = object_options[0]
-    best_layer = Layer(scene, best_objects, probabilities, frame.origin)
+    best_layer = Layer(scene, best_objects, probabilities, placement)
     regions = background.behind(best_layer)
     region_options = np.vstack([regions.best, regions.samples])[: len(object_options)]
 
@@ -71,7 +79,7 @@ def choose_readings(scene: Scene, samples: Array, background: Background, count:
     best_partition = regions.to_pixels(regions.best)
     readings = [Reading(best_weight, best_partition, units, frame, best_layer)]
     for row, weight in zip(rows[1:], weights[1:].tolist()):
-        layer = Layer(scene, object_options[row], probabilities, frame.origin)
+        layer = Layer(scene, object_options[row], probabilities, placement)
         if _mostly_differ(object_options[row], best_objects, scene.areas):
             own_regions = background.behind(layer)
             partition = own_regions.to_pixels(own_regions.best)

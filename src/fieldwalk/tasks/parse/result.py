@@ -84,7 +84,7 @@ class Reading(Alternative):
 
     def tree(self) -> dict[str, Any]:
         """The parse tree, as plain values that `json` can write."""
-        height, width = self.labels.shape
+        height, width = self.valid.shape
         parts = {kind: [_plain_values(item) for item in getattr(self, kind)] for kind in (*KINDS, "groups")}
         return {"height": height, "width": width, "weight": self.weight, **parts}
 
@@ -97,6 +97,11 @@ class Reading(Alternative):
 class Parse(Reading, Segmentation):
     """What `parse` returns: a `Segmentation` that is also a `Reading`, as each of its `alternatives` is.
 
+    Attributes
+    ----------
+    unfinished : tuple of str
+        The kinds of object whose search the time limit prevented or cut short. Their lists may lack any or all.
+
     Examples
     --------
     >>> import numpy as np
@@ -106,3 +111,15 @@ class Parse(Reading, Segmentation):
     >>> fw.parse(image, kinds=["curves"]).summary()
     {'shape': (64, 96), 'regions': 1, 'weights': [1.0], 'curves': 1, 'points': 0, 'faces': 0, 'words': 0}
     """
+
+    unfinished: tuple[str, ...] = ()
+
+    def tree(self) -> dict[str, Any]:
+        """The parse tree, as plain values that `json` can write. It says so if time ran out."""
+        if self.stopped == "converged":
+            return super().tree()
+        return super().tree() | {"stopped": self.stopped, "unfinished": list(self.unfinished)}
+
+    def summary(self) -> dict[str, Any]:
+        """The main facts, as plain values."""
+        return super().summary() | ({"unfinished": list(self.unfinished)} if self.unfinished else {})

@@ -11,7 +11,8 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.models.checks import real_array
 from fieldwalk.shape.tracing import MAX_PATHS
-from fieldwalk.tasks.photograph import as_photograph
+from fieldwalk.tasks.pace import RECONSTRUCTING_STEPS, affordable_pixels
+from fieldwalk.tasks.photograph import as_photograph, time_limit_consequence
 from fieldwalk.tasks.reconstruct.from_drawing import from_drawing
 from fieldwalk.tasks.reconstruct.from_photograph import from_photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
@@ -26,7 +27,7 @@ def _checked_hint(depth_hint: ArrayLike | None, kind: str) -> Array | None:
         raise ValueError(
             f"depth_hint must be a 2D array for a photograph, not one of shape {hint.shape} for kind {kind!r}"
         )
-    return hint.astype(float)
+    return hint
 
 
 def reconstruct(
@@ -95,14 +96,19 @@ def reconstruct(
     hint = _checked_hint(depth_hint, kind)
     with Run("reconstructing", time_limit, seed, threads, progress) as run:
         # No margin is cropped, since the camera's geometry is that of the whole picture.
-        photograph = as_photograph(image, mask, channel_axis, crop=False)
+        max_pixels = affordable_pixels(run, RECONSTRUCTING_STEPS)
+        photograph = as_photograph(image, mask, channel_axis, crop=False, max_pixels=max_pixels)
         result = None
         if kind != "photograph" and hint is None:
             result = from_drawing(photograph, count, run, require_plain=kind == "auto")
         if result is None:
             if kind == "drawing":
-                raise ValueError(
-                    f"no drawing was found: it needs at most {MAX_PATHS} strokes between junctions, on an even ground"
-                )
+                needs = f"at most {MAX_PATHS} strokes between junctions, on an even ground"
+                if photograph.reduction > 1 or run.overdue():
+                    needs = f"more time, or {needs}"
+                raise ValueError(f"no drawing was found: it needs {needs}")
             result = from_photograph(photograph, count, run, hint=hint, learned=cues == "learned")
-        return replace(result, stopped=run.warn_if_cut_short())
+        consequence = time_limit_consequence(photograph, run)
+        if result.kind == "drawing":
+            consequence += ", and may lack objects or have wrong depths"
+        return replace(result, stopped=run.warn_if_cut_short(consequence))

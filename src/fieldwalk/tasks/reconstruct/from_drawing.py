@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fieldwalk.compute.run import Run
-from fieldwalk.imaging.resizing import at_most, resized_labels
+from fieldwalk.imaging.resizing import at_most
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.shape.depth_buffer import depth_maps
 from fieldwalk.shape.drawing import lift
@@ -38,12 +38,12 @@ def from_drawing(photograph: Photograph, count: int, run: Run, *, require_plain:
         return None
     shapes, vertex_deviations = lift(sketches, count, run)
     depth, deviation = depth_maps(shapes[0], vertex_deviations, reduced.shape, ink.width)
-    zoom = (rgb.size / reduced.size) ** 0.5
+    zoom = (frame.valid.size / ink.mask.size) ** 0.5
     return Reconstruction(
         kind="drawing",
-        depth=frame.placed(zoom * resized_labels(depth, rgb.shape), np.nan),
-        uncertainty=frame.placed(zoom * resized_labels(deviation, rgb.shape), np.nan),
-        solutions=[_enlarged(shape, zoom, coverage) for shape in shapes],
-        picture=frame.placed(rgb, np.nan),
-        valid=frame.valid,
+        solutions=[_enlarged(shape, zoom, Coverage(frame.valid)) for shape in shapes],
+        _frame=frame,
+        _rgb=rgb,
+        _depth=zoom * depth,
+        _uncertainty=zoom * deviation,
     )

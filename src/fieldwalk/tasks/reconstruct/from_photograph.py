@@ -5,19 +5,17 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.ranges import robust_range
-from fieldwalk.imaging.resizing import at_most, resized, resized_labels
+from fieldwalk.imaging.resizing import at_most, resized_labels
 from fieldwalk.parsing.regions.posterior import USUAL, Cues
 from fieldwalk.shape.relief import Relief
 from fieldwalk.shape.surfaces import Surfaces
 from fieldwalk.tasks.photograph import Photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
 
-_NO_SURFACE = 255
-
 
 def _resized_hint(hint: Array, valid: Array, shape: tuple[int, ...]) -> Array:
     """A hint at the size of the regions' map: NaN where the picture has no data, and with stray values clipped."""
-    hint = resized_labels(hint, shape)
+    hint = resized_labels(hint, shape).astype(float)
     hint = np.where(resized_labels(valid, shape) & np.isfinite(hint), hint, np.nan)
     return hint.clip(*robust_range(hint)) if np.isfinite(hint).any() else hint
 
@@ -34,15 +32,15 @@ def from_photograph(
         hint = _resized_hint(hint, frame.valid, surfaces.regions.map.shape)
     relief = Relief(surfaces, hint, run)
     depth, deviation = relief.moments()
-    camera = surfaces.camera._replace(shape=rgb.shape)
+    camera = surfaces.camera._replace(shape=frame.shape)
     return Reconstruction(
         kind="photograph",
-        depth=frame.placed(resized(depth, rgb.shape), np.nan),
-        uncertainty=frame.placed(resized(deviation, rgb.shape), np.nan),
         solutions=relief.solutions(count, camera, coverage),
-        picture=frame.placed(rgb, np.nan),
-        valid=frame.valid,
-        surfaces=frame.placed(resized_labels(relief.kinds(), rgb.shape), _NO_SURFACE),
+        _frame=frame,
+        _rgb=rgb,
+        _depth=depth,
+        _uncertainty=deviation,
+        _surfaces=relief.kinds(),
         horizon=camera.horizon,
         directions=camera.axes,
     )

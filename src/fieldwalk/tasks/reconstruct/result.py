@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
+
+import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.panels import Panel, drawing
 from fieldwalk.display.result import Displayed
+from fieldwalk.imaging.resizing import resized
 from fieldwalk.shape.mesh import Shape
+from fieldwalk.tasks.frame import Frame
+
+_NO_SURFACE = 255
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -19,20 +25,8 @@ class Reconstruction(Displayed):
     Attributes
     ----------
     kind : {"drawing", "photograph"}
-    depth : ndarray
-        Larger is farther. For a drawing it is the first solution's z, with the paper behind it. For a photograph it is
-        the posterior's geometric mean, in heights of the camera above the ground.
-    uncertainty : ndarray
-        The posterior standard deviation of `depth`: for a drawing, within its first reading.
     solutions : list of Shape
         Heaviest first. There are fewer than were asked for if the samples hold no more.
-    picture : ndarray of shape (rows, columns, 3)
-        The picture that was given, as RGB from 0 to 1.
-    valid : ndarray of bool
-        True at the pixels that have data. At the others, `depth`, `uncertainty` and `picture` are NaN.
-    surfaces : ndarray or None
-        For a photograph, each pixel's likeliest plane: 0 for the ground, 1 for upright, 2 for any other, and 255 where
-        there is no data.
     horizon : tuple of float or None
         For a photograph, the horizon's y at the first column and the last.
     directions : ndarray of shape (3, 3) or None
@@ -50,15 +44,52 @@ class Reconstruction(Displayed):
     """
 
     kind: str
-    depth: Array
-    uncertainty: Array
     solutions: list[Shape]
-    picture: Array
-    valid: Array
-    surfaces: Array | None = None
+    _frame: Frame
+    # These are at the size at which they were found.
+    _rgb: Array
+    _depth: Array
+    _uncertainty: Array
+    _surfaces: Array | None = None
     horizon: tuple[float, float] | None = None
     directions: Array | None = None
     stopped: str = "converged"
+
+    @property
+    def valid(self) -> Array:
+        """True at the pixels that have data. At the others, `depth`, `uncertainty` and `picture` are NaN."""
+        return self._frame.valid
+
+    @cached_property
+    def depth(self) -> Array:
+        """Larger is farther.
+
+        For a drawing it is the first solution's z, with the paper behind it. For a photograph it is the posterior's
+        geometric mean, in heights of the camera above the ground.
+        """
+        return self._at_each_pixel(self._depth)
+
+    @cached_property
+    def uncertainty(self) -> Array:
+        """The posterior standard deviation of `depth`: for a drawing, within its first reading."""
+        return self._at_each_pixel(self._uncertainty)
+
+    @cached_property
+    def picture(self) -> Array:
+        """The picture that was given, as RGB from 0 to 1."""
+        return self._frame.placed(self._rgb, np.nan)
+
+    @cached_property
+    def surfaces(self) -> Array | None:
+        """For a photograph, each pixel's likeliest plane: 0 for the ground, 1 for upright and 2 for any other.
+
+        It is 255 where there is no data, and None for a drawing.
+        """
+        return None if self._surfaces is None else self._frame.placed(self._surfaces, _NO_SURFACE)
+
+    def _at_each_pixel(self, values: Array) -> Array:
+        """A photograph's `values` are interpolated, but a drawing's lines must not blend with the paper."""
+        return self._frame.placed(resized(values, self._frame.shape) if self.kind == "photograph" else values, np.nan)
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values. The counts are the first solution's."""
@@ -66,9 +97,10 @@ class Reconstruction(Displayed):
         del facts["weight"]
         return {
             "kind": self.kind,
-            "shape": self.depth.shape,
+            "shape": self.valid.shape,
             **facts,
             "weights": [round(shape.weight, 3) for shape in self.solutions],
+            **({} if self.stopped == "converged" else {"stopped": self.stopped}),
         }
 
     def panels(self) -> list[Panel]:

@@ -18,7 +18,8 @@ from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
 from fieldwalk.parsing.regions.region_posterior import RegionPosterior
-from fieldwalk.tasks.photograph import as_photograph
+from fieldwalk.tasks.pace import affordable_pixels, segmenting_steps
+from fieldwalk.tasks.photograph import as_photograph, time_limit_consequence
 from fieldwalk.tasks.segment.options import check_options
 from fieldwalk.tasks.segment.result import Alternative, Segmentation
 
@@ -88,7 +89,8 @@ def segment(
     """
     count = check_options(solutions=solutions, cues=cues, scale=scale)
     with Run("segmenting", time_limit, seed, threads, progress) as run:
-        photograph = as_photograph(image, mask, channel_axis, crop=True)
+        max_pixels = affordable_pixels(run, segmenting_steps(count))
+        photograph = as_photograph(image, mask, channel_axis, crop=True, max_pixels=max_pixels)
         posterior = RegionPosterior(photograph.rgb, scale, cues == "learned", run, photograph.coverage)
         atom_partitions, weights = posterior.solutions(count)
         partitions = run.pool.map(posterior.to_pixels, atom_partitions)
@@ -105,7 +107,7 @@ def segment(
             _units=units,
             _frame=frame,
             alternatives=alternatives,
-            stopped=run.warn_if_cut_short(),
+            stopped=run.warn_if_cut_short(time_limit_consequence(photograph, run)),
             _rgb=rgb,
             _borders=posterior.borders,
         )

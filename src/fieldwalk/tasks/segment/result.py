@@ -118,7 +118,7 @@ class Alternative(Displayed):
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
-        return {"shape": self.labels.shape, "regions": len(self._partition.models), "weight": self.weight}
+        return {"shape": self.valid.shape, "regions": len(self._partition.models), "weight": self.weight}
 
     def panels(self) -> list[Panel]:
         return self._panels_over(None)
@@ -181,7 +181,8 @@ class Segmentation(Alternative):
         """The main facts, as plain values."""
         facts = super().summary()
         del facts["weight"]
-        return facts | {"weights": [round(alternative.weight, 3) for alternative in self.alternatives]}
+        facts["weights"] = [round(alternative.weight, 3) for alternative in self.alternatives]
+        return facts if self.stopped == "converged" else facts | {"stopped": self.stopped}
 
     def panels(self) -> list[Panel]:
         from fieldwalk.display import overlays
