@@ -6,7 +6,7 @@ from functools import cache
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, special
 from skimage import data
 from test_stereo import pair
 from test_tasks import scene
@@ -15,6 +15,7 @@ import fieldwalk as fw
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.tasks import deadline
+from fieldwalk.tasks.restore.clipping import Clipping
 from fieldwalk.tasks.restore.wiener import wiener_filter
 
 SHAPE = (80, 120)
@@ -364,3 +365,17 @@ def test_restore_allows_for_noise_that_was_clipped(flip):
 def test_restore_keeps_the_mean_of_counts():
     counts = np.random.default_rng(0).poisson(0.7, SHAPE).astype(float)
     assert fw.restore(counts).image.mean() == pytest.approx(0.7, abs=0.1)
+
+
+@pytest.mark.parametrize(("ends", "sigma"), [((0,), 0.1), ((1,), 1e-4), ((0, 1), 0.3)])
+def test_undoing_clipping_inverts_the_mean_of_clipped_noise(ends, sigma):
+    offsets = np.array([0, 0.3, 1, 1.5]) * sigma
+    true_values = np.concatenate([offsets, 1 - offsets])
+    noise = sigma * special.ndtri((np.arange(20_000) + 0.5) / 20_000)
+    observed = (true_values[:, None] + noise).clip(0 if 0 in ends else None, 1 if 1 in ends else None)
+    clipping = Clipping(ends, sigma)
+    means = observed.mean(axis=1)
+    clipping.undo(means)
+    assert abs(means - true_values).max() < 0.002 * sigma
+    if len(ends) == 1:
+        assert np.allclose(clipping.effects(true_values)[0], observed.var(axis=1) / sigma**2, atol=0.002)

@@ -43,7 +43,7 @@ class Picture(NamedTuple):
                 shifted, 1 / unit if fits_float32 else 1, dtype=np.float32, order="C", casting="unsafe"
             )
         if not valid.all():
-            np.copyto(values, np.nan, where=~valid[..., None])
+            _set_pixels(values, ~valid, np.nan)
         if not strays.any():
             return cls(values, valid, specks=np.zeros(0, int))
         margin = _STRAY_MARGIN * span
@@ -69,11 +69,19 @@ class Picture(NamedTuple):
         if usable.all():
             means = block_means(self.values, block_shape)
             return Picture(means, np.ones(means.shape[:-1], bool), self.specks)
-        values = np.where(usable[..., None], self.values, np.float32(0))
+        values = self.values.copy()
+        _set_pixels(values, ~usable, 0)
         shares = block_means(usable.astype(np.float32), block_shape)
         means = block_means(values, block_shape) / np.where(shares > 0, shares, np.nan)[..., None]
         valid = any_in_blocks(self.valid, block_shape)
         return Picture(means, valid, np.flatnonzero(valid & (shares == 0)))
+
+
+def _set_pixels(values: Array, pixels: Array, value: float) -> None:
+    """`values[pixels] = value` for a contiguous picture with channels last, but several times faster."""
+    indices = np.flatnonzero(pixels)
+    for channel in values.reshape(pixels.size, -1).T:
+        channel[indices] = value
 
 
 def _specks(strays: Array) -> Array:

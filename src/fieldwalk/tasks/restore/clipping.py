@@ -6,6 +6,7 @@ moves inward by m = φ(z) − z q deviations, and they lose the share z φ(z) �
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import special
 from fieldwalk.compute.aliases import Array
 
 _REACH = 3.5  # In sigmas. Further from an end, clipping changes nothing.
-_TABLE_SIZE = 64
+_TABLE_STEPS = 4096
 
 
 def _density(z: Array) -> Array:
@@ -30,6 +31,19 @@ def lost_variance(z: Array) -> Array:
     return z * _density(z) - (z * z - 1) * special.ndtr(-z) + _mean_shift(z) ** 2
 
 
+@lru_cache(maxsize=1)
+def _corrections(sigma: float, reach: float, *, both_ends: bool) -> Array:
+    """The true distance from an end less the mean's, for means at even steps from the end up to `reach`."""
+    true_distances = np.linspace(0, 2 * reach, _TABLE_STEPS)
+    shifts = _mean_shift(true_distances / sigma)
+    if both_ends:
+        shifts -= _mean_shift((1 - true_distances) / sigma)
+    distances = np.linspace(0, reach, _TABLE_STEPS + 1)
+    table = np.interp(distances, true_distances + sigma * shifts, true_distances) - distances
+    table[-1] = 0  # For every mean that is out of reach
+    return table
+
+
 class Clipping(NamedTuple):
     """The `ends`, of 0 and 1, at which noise of standard deviation `sigma` was clipped."""
 
@@ -41,10 +55,11 @@ class Clipping(NamedTuple):
         if not self.ends:
             return
         reach = min(_REACH * self.sigma, 0.5)
-        true_values = np.union1d(np.linspace(0, reach, _TABLE_SIZE), np.linspace(1 - reach, 1, _TABLE_SIZE))
-        shifts = sum((1 - 2 * end) * _mean_shift(abs(true_values - end) / self.sigma) for end in self.ends)
-        near = abs(means - 0.5) >= 0.5 - reach
-        means[near] = np.interp(means[near], true_values + self.sigma * shifts, true_values)
+        table = _corrections(self.sigma, reach, both_ends=len(self.ends) == 2)
+        indices = [np.minimum(abs(means - end), reach) * (_TABLE_STEPS / reach) + 0.5 for end in self.ends]
+        for end, index in zip(self.ends, indices):
+            means += ((1 - 2 * end) * table).take(index.astype(np.intp))
+        means.clip(0, 1, out=means)
 
     def effects(self, true_values: Array) -> tuple[Array, Array]:
         """At each of `true_values`, the share of the noise's variance that is left, and the slope of the mean."""
