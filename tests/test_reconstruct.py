@@ -123,6 +123,29 @@ def test_a_stem_is_a_smooth_space_curve():
     assert np.linalg.svd(points - points.mean(axis=0))[1][-1] > 10  # It lies in no plane.
 
 
+@pytest.mark.parametrize(("opaque", "along", "height"), [(False, 0, 110), (False, 0.5, 250), (True, 0.4, 200)])
+def test_a_block_keeps_its_faces_and_the_stem_that_grows_from_it(opaque, along, height):
+    vertices, faces = block()
+    vertices = 0.7 * vertices + [40, 260, 0]
+    drawn_faces = pictures.facing(vertices, faces) if opaque else faces
+    edges = [vertices[[face[i - 1], face[i]]] for face in drawn_faces for i in range(4)]
+    top, other = min(edges, key=lambda ends: ends[:, 1].sum())
+    top, other = sorted((top, other), key=lambda end: end[1])
+    foot = top + along * (other - top)
+    rise = np.linspace(0, 1, 60)
+    stem = foot[:2] + np.column_stack([30 * (1 - np.cos(6 * rise)), -height * rise])
+    result = fw.reconstruct(pictures.drawn([*(ends[:, :2] for ends in edges), stem], shape=(500, 320)))
+    shape = result.solutions[0]
+    assert (len(shape.faces), len(shape.curves), shape.hidden.sum()) == (6, 1, opaque)
+    corners = shape.vertices[np.unique(shape.faces)]
+    corners = corners[np.linalg.norm(vertices[:, None, :2] - corners[:, :2], axis=2).argmin(axis=1)]
+    assert abs(np.corrcoef(corners[:, 2], vertices[:, 2])[0, 1]) > 0.98
+    points = shape.vertices[shape.curves[0]]
+    assert np.ptp(points[:, 1]) == pytest.approx(height, abs=6)
+    depth_at_foot = np.polyval(np.polyfit(vertices[:, 2], corners[:, 2], 1), foot[2])
+    assert points[points[:, 1].argmax(), 2] == pytest.approx(depth_at_foot, abs=8)
+
+
 def test_a_ring_stays_closed():
     turn = np.linspace(0, 6.3, 80)
     shape = fw.reconstruct(

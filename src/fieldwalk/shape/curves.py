@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.shape.geometry import simplify
-from fieldwalk.shape.sketch import Sketch
+from fieldwalk.shape.geometry import segment_distances, simplify
+from fieldwalk.shape.sketch import Root, Sketch
 
 _SMOOTHING = 2  # Along a path, to remove the staircase of its pixels
 
@@ -30,14 +30,19 @@ def _smoothed(path: Array) -> Array:
     return ndimage.gaussian_filter1d(path, _SMOOTHING, mode="nearest")
 
 
+def _pieces_and_turns(path: Array, width: float) -> tuple[Array, Array]:
+    """The straight pieces of a polyline that follows a path away from its ends, and the angles between them."""
+    trim = round(2 * width + _SWERVE_MARGIN)
+    inner = _smoothed(path)[trim:-trim]
+    pieces = np.diff(inner[simplify(inner, _POLYLINE_TOLERANCE)])
+    return pieces, np.angle(pieces[1:] * pieces[:-1].conj())
+
+
 def is_curved(paths: list[Array], width: float) -> bool:
     """Whether much of the length turns gently, again and again."""
-    trim = round(2 * width + _SWERVE_MARGIN)
     curved_length = 0.0
     for path in paths:
-        inner = _smoothed(path)[trim:-trim]
-        pieces = np.diff(inner[simplify(inner, _POLYLINE_TOLERANCE)])
-        turns = np.angle(pieces[1:] * pieces[:-1].conj())
+        pieces, turns = _pieces_and_turns(path, width)
         gentle = abs(turns) < _MAX_GENTLE_TURN
         same_way = turns[1:] * turns[:-1] > _MIN_TURN_PRODUCT
         curved = gentle[1:] & gentle[:-1] & same_way
@@ -53,6 +58,14 @@ def _has_free_end(path: Array, paths: list[Array]) -> bool:
         if len(meeting) == 1:
             return True
     return False
+
+
+def is_stem(path: Array, paths: list[Array], width: float) -> bool:
+    """Whether one of an object's `paths` has a free end, and turns more than once, for the most part gently."""
+    if not _has_free_end(path, paths):
+        return False
+    _, turns = _pieces_and_turns(path, width)
+    return len(turns) > 1 and bool(np.median(abs(turns)) < _MAX_GENTLE_TURN)
 
 
 def _evenly_spaced(path: Array, arc_lengths: Array) -> Array:
@@ -84,4 +97,33 @@ def sketch_curves(paths: list[Array], width: float) -> Sketch:
         curves=curves,
         hidden_count=0,
         outline=[],
+    )
+
+
+def _root(junction: int, point: complex, block: Sketch) -> tuple[float, Root]:
+    """How far a curve's end is from the nearest visible edge of a block, and its place on that edge."""
+    edges = block.edges[(block.edges < block.visible_count).all(axis=1)]
+    gaps = [float(segment_distances(np.array(point), block.junctions[edge])) for edge in edges]
+    first, second = edges[np.argmin(gaps)].tolist()
+    start, stop = block.junctions[[first, second]]
+    share = np.clip(((point - start) / (stop - start)).real, 0, 1)
+    return min(gaps), Root(junction, (first, second), float(share))
+
+
+def with_stems(block: Sketch, stems: Sketch) -> Sketch:
+    """One object of a block and some curves, each of which grows from an edge at its nearer end."""
+    offset = block.visible_count
+    # The hidden corners must stay last, so the curves' junctions go before them.
+    moved = np.arange(len(block.junctions))
+    moved[offset:] += len(stems.junctions)
+    roots = []
+    for curve in stems.curves:
+        ends = [_root(offset + end, stems.junctions[end], block) for end in (curve[0], curve[-1])]
+        roots.append(min(ends)[1])
+    return block._replace(
+        junctions=np.insert(block.junctions, offset, stems.junctions),
+        edges=np.vstack([moved[block.edges], offset + stems.edges]),
+        faces=[moved[face].tolist() for face in block.faces],
+        curves=[[offset + junction for junction in curve] for curve in stems.curves],
+        roots=tuple(roots),
     )

@@ -272,9 +272,13 @@ def depth_prior(sketch: Sketch) -> tuple[DepthPrior, float]:
     _add_anchors(terms, sketch.visible_count)
     for face in sketch.faces:
         _add_face(terms, face, design, apexes)
-    if not sketch.curves:
-        for first, second in combinations(sketch.edges.tolist(), 2):
-            _add_edge_pair(terms, first, second, sketch, apexes)
+    on_curves = {junction for curve in sketch.curves for junction in curve}
+    straight_edges = [edge for edge in sketch.edges.tolist() if on_curves.isdisjoint(edge)]
+    for first, second in combinations(straight_edges, 2):
+        _add_edge_pair(terms, first, second, sketch, apexes)
+    for junction, edge, share in sketch.roots:
+        gap_from_edge = np.array([[1, share - 1, -share]])
+        terms.add_gaussians([junction, *edge], gap_from_edge, sigma=_FLATNESS_SIGMA, owner=_ALWAYS_PRESENT)
     for curve in sketch.curves:
         spacing = abs(np.diff(sketch.junctions[curve])).mean() / unit + _TINY_LENGTH
         _add_curve(terms, curve, spacing)

@@ -5,6 +5,14 @@ from typing import NamedTuple
 from fieldwalk.compute.aliases import Array
 
 
+class Root(NamedTuple):
+    """A curve's end, `junction`, which lies on a straight `edge`, at a `share` of the way along it."""
+
+    junction: int
+    edge: tuple[int, int]
+    share: float
+
+
 class Sketch(NamedTuple):
     """An object as it is drawn, with no depths. All the lists hold indices of junctions."""
 
@@ -17,6 +25,7 @@ class Sketch(NamedTuple):
     """This many of the last junctions are hidden corners. Edges and faces that use one exist only if it does."""
     outline: list[int]
     """The junctions round the outside of an object that is drawn opaque."""
+    roots: tuple[Root, ...] = ()
 
     @property
     def visible_count(self) -> int:

@@ -1,11 +1,11 @@
-"""From a drawing's ink to a sketch of each object: a wire frame, an opaque block, or curves."""
+"""From a drawing's ink to a sketch of each object: a wire frame, an opaque block, curves, or a block with stems."""
 
 import numpy as np
 from skimage import measure
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.shape.curves import is_curved, sketch_curves
+from fieldwalk.shape.curves import is_curved, is_stem, sketch_curves, with_stems
 from fieldwalk.shape.faces import find_faces, find_hidden_corners, find_outline, is_closed_solid
 from fieldwalk.shape.geometry import any_crossing, segment_distances
 from fieldwalk.shape.ink import Ink
@@ -84,10 +84,13 @@ def _sketch_block(paths: list[Array], ink: Ink, pool: WorkerPool) -> Sketch | No
 
 
 def _sketch_object(paths: list[Array], ink: Ink, pool: WorkerPool) -> Sketch | None:
-    if not is_curved(paths, ink.width):
-        block = _sketch_block(paths, ink, pool)
+    are_stems = [not ink.shaded and is_stem(path, paths, ink.width) for path in paths]
+    stems = [path for path, stem in zip(paths, are_stems) if stem]
+    body = [path for path, stem in zip(paths, are_stems) if not stem]
+    if body and not is_curved(body, ink.width):
+        block = _sketch_block(body, ink, pool)
         if block is not None and block.faces:
-            return block
+            return with_stems(block, sketch_curves(stems, ink.width)) if stems else block
     if ink.shaded:
         return None
     curves = sketch_curves(paths, ink.width)
