@@ -15,7 +15,9 @@ from fieldwalk.tasks.restore.model import Observation, observe
 from fieldwalk.tasks.restore.posterior import estimate_by_tiles
 from fieldwalk.tasks.restore.wiener import wiener_filter
 
-_MIN_SECONDS_PER_VALUE = 1e-7  # With less time than this, the field cannot even be set up.
+# With less time than this, the field cannot even be set up. A first guess in the holes takes more, in long steps.
+_MIN_SECONDS_PER_VALUE = 1e-7
+_MIN_SECONDS_PER_VALUE_WITH_HOLES = 2.5e-7
 _MAX_QUICK_FILL_PIXELS = 20_000
 
 
@@ -56,7 +58,8 @@ def estimate_planes(planes: Planes, run: Run, *, use_mode: bool) -> Estimate:
         return _posterior_estimate(planes, run, use_mode)
     fallback = _filtered(planes, run)
     try:
-        if run.time_limit - run.spent < _MIN_SECONDS_PER_VALUE * planes.values.size:
+        min_seconds = _MIN_SECONDS_PER_VALUE if planes.known.all() else _MIN_SECONDS_PER_VALUE_WITH_HOLES
+        if run.time_limit - run.spent < min_seconds * planes.values.size:
             raise OutOfTime
         return _posterior_estimate(planes, run, use_mode)
     except OutOfTime:
