@@ -31,7 +31,7 @@ nav:
   - tutorial.md
   - Gallery: [tasks.md, smoothing.md, photographs.md]
   - Fields: [models.md, choosing.md, minimising.md, sampling.md, switching.md]
-  - Files and scale: [command.md, large.md, limits.md]
+  - Files and scale: [command.md, files.md, large.md, limits.md]
   - reference.md
   - Evidence: [benchmarks.md, paper.md, theory.md]
   - architecture.md

@@ -6,6 +6,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from fieldwalk.cli.app import app
+from fieldwalk.cli.rasters import read_picture
 
 
 def run(*arguments):
@@ -22,3 +23,8 @@ def refusal(*arguments):
 
 def listing(folder="."):
     return sorted(path.name for path in Path(folder).iterdir())
+
+
+def read(path):
+    """A picture's raster, as the commands see it."""
+    return read_picture(Path(path))

@@ -4,25 +4,31 @@ import json
 import os
 import signal
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import dask.array as da
+import nibabel
 import numpy as np
 import pytest
 import rasterio
 import tifffile
 import zarr
-from commands import listing, refusal, run
+from commands import listing, read, refusal, run
 from distributed import Client, LocalCluster
 from PIL import Image
+from rasters import UTM, read_geotiff, write_geotiff, write_nifti
 from scipy import ndimage, special
 from test_stereo import pair
 from typer.testing import CliRunner
 
 import fieldwalk as fw
-from fieldwalk.batch import tiles
+from fieldwalk.batch import staging, tiles
+from fieldwalk.cli import tiled
 from fieldwalk.cli.app import app
-from fieldwalk.io.images import read_image
+from fieldwalk.io.classes import read_scores
+from fieldwalk.io.images import open_raster
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -133,13 +139,13 @@ def test_a_tiled_geotiff_survives_the_death_of_a_worker(cluster):
         client.wait_for_workers(2)
         victim, killed = next(iter(client.run(os.getpid).values())), threading.Event()
 
-        def kill_once_it_writes():
-            while not any(path.stat().st_size for path in Path().glob(".partial*")) and not killed.wait(0.01):
+        def kill_after_the_first_tile():
+            while not any(Path().glob(".out.tif.fieldwalk-tiles/*/0.npz")) and not killed.wait(0.01):
                 pass
             os.kill(victim, signal.SIGKILL)
             killed.set()
 
-        threading.Thread(target=kill_once_it_writes).start()
+        threading.Thread(target=kill_after_the_first_tile).start()
         try:
             run("smooth", "in.tif", "-o", "out.tif", "--scheduler", cluster.scheduler_address)
             assert killed.is_set()
@@ -168,6 +174,139 @@ def test_zarr_in_and_out_and_a_bad_tile(cluster):
     assert "folder" in refusal("smooth", "in.zarr", "-o", "group.zarr")
 
 
+@pytest.fixture
+def solved(monkeypatch, small_tiles):
+    """Runs `--tiled` in this process, and lists the tiles that it solves."""
+    cores = []
+    outputs = tiles._outputs
+
+    @contextmanager
+    def in_this_process(job):
+        with dask.config.set(scheduler="synchronous"):
+            yield lambda tasks: (task.compute() for task in tasks)
+
+    def noting_the_tile(*arguments):
+        cores.append(repr(arguments[-1].core))
+        return outputs(*arguments)
+
+    monkeypatch.setattr(tiled, "workers_for", in_this_process)
+    monkeypatch.setattr(tiles, "_outputs", noting_the_tile)
+    return cores
+
+
+@pytest.mark.parametrize("command", ["smooth in.npy --guide guide.npy --confidence c.nc", "dense-crf in.npy guide.npy"])
+def test_an_interrupted_raster_resumes_and_no_tile_is_solved_twice(command, solved, monkeypatch):
+    logits, guide = classified((300, 280))
+    np.save("in.npy", special.softmax(logits, -1))
+    np.save("guide.npy", guide)
+    command = [*command.split(), "--tiled", "-o", "out.tif", "--probabilities", "p.zarr", "--report", "r.html"]
+    command += ["--appearance", "4,8,30"] * (command[0] == "dense-crf")
+    unbroken = run(*command)
+    expected = tifffile.imread("out.tif"), zarr.load("p.zarr")
+    files = listing()
+    assert len(solved) == len(set(solved)) == unbroken["tiles"] > 3
+
+    def interrupted():
+        add = staging.Staging.add
+
+        def add_two(self, number, *rest):
+            if number == 2:
+                raise OSError("the disk is full")
+            add(self, number, *rest)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(staging.Staging, "add", add_two)
+            assert "disk is full" in refusal(*command)
+        solved.clear()
+
+    interrupted()
+    resumed = run(*command)
+    assert (len(solved), resumed["tiles_resumed"]) == (unbroken["tiles"] - 2, 2)
+    assert resumed["changed"] == unbroken["changed"]
+    assert np.array_equal(tifffile.imread("out.tif"), expected[0])
+    assert np.array_equal(zarr.load("p.zarr"), expected[1])
+    assert listing() == files
+
+    interrupted()
+    np.save("guide.npy", guide[::-1])
+    assert "tiles_resumed" not in run(*command)
+
+
+def tiled_geotiffs():
+    logits, guide = classified((200, 230))
+    valid = np.add.outer(np.arange(200), np.arange(230)) > 90
+    codes = logits.argmax(-1).astype(np.uint8)
+    per_cent = np.rint(100 * special.softmax(logits, -1)).astype(np.uint8)
+    colours = np.array([[255, 0, 0], [0, 99, 0], [7, 7, 200]], np.uint8)
+    write_geotiff("guide.tif", guide[::-1], transform=rasterio.Affine(10, 0, 5e5, 0, 10, 4e6 - 2000))
+    return valid, {
+        "masked": lambda: write_geotiff("in.tif", logits, mask=valid, driver="COG"),
+        "scaled": lambda: write_geotiff("in.tif", np.where(valid, per_cent[..., 0], 255), scale=0.01, nodata=255),
+        "table": lambda: write_geotiff("in.tif", np.where(valid, codes, 9), nodata=9, colours={1: (4, 5, 6)}),
+        "codes": lambda: write_geotiff("in.tif", codes, mask=valid),
+        "colours": lambda: write_geotiff("in.tif", np.dstack([colours[codes], valid * np.uint8(255)])),
+    }
+
+
+@pytest.mark.parametrize("form", ["masked", "scaled", "table", "codes", "colours"])
+def test_tiled_outputs_say_all_that_whole_ones_do(form, solved):
+    valid, writers = tiled_geotiffs()
+    writers[form]()
+    for run_name, options in (("whole", []), ("tiled", ["--tiled"])):
+        outputs = ["-o", f"{run_name}.tif", "--confidence", f"{run_name}-c.tif", "--probabilities", f"{run_name}-p.tif"]
+        run("smooth", "in.tif", "--guide", "guide.tif", *outputs, *options)
+    assert len(solved) > 1
+    for ending in (".tif", "-c.tif", "-p.tif"):
+        with rasterio.open("whole" + ending) as whole, rasterio.open("tiled" + ending) as by_tile:
+            assert repr(by_tile.profile) == repr(whole.profile)
+            assert by_tile.colorinterp == whole.colorinterp
+            assert abs(by_tile.read(masked=True).astype(float) - whole.read(masked=True)).mean() < 0.003
+            if form in ("table", "colours") and ending == ".tif":
+                assert by_tile.colormap(1) == whole.colormap(1)
+        _, has_data, place = read_geotiff("tiled" + ending)
+        assert np.array_equal(has_data, valid)
+        assert place == UTM
+
+
+def test_volumes_and_batches_go_by_the_tile(solved):
+    logits = classified((20, 70, 130))[0]
+    metadata = {"axes": "CZYX", "PhysicalSizeX": 1, "PhysicalSizeY": 1, "PhysicalSizeZ": 3}
+    tifffile.imwrite("in.ome.tif", np.moveaxis(logits, -1, 0), photometric="minisblack", metadata=metadata)
+    run("smooth", "in.ome.tif", "-o", "out.ome.tif", "--confidence", "c.nii", "--tiled")
+    expected = fw.smooth(logits=logits, spacing=(3, 1, 1))
+    assert len(solved) > 1
+    assert (tifffile.imread("out.ome.tif") != expected.labels).mean() < 0.001
+    assert read("out.ome.tif").lengths == [3, 1, 1]
+    assert abs(nibabel.load("c.nii").get_fdata() - expected.confidence).mean() < 0.003
+    np.save("batch.npy", logits[:2])
+    run("smooth", "batch.npy", "-o", "out.zarr", "--batch-axis", "0", "--tiled")
+    assert (zarr.load("out.zarr") != fw.smooth(logits=logits[:2], batch_axis=0).labels).mean() < 0.001
+
+
+def test_the_kind_of_a_mostly_empty_raster_is_found():
+    few = np.zeros((1500, 1500), np.float32)
+    few[140:180, 140:180] = np.random.default_rng(0).random((40, 40))
+    np.save("in.npy", few)
+    scores = read_scores(open_raster("in.npy"), "auto", "auto", None, None, None)
+    assert scores.kind == "probabilities"
+
+
+def test_a_folder_keeps_each_files_format_and_place(cluster):
+    Path("in").mkdir()
+    logits = classified((40, 44, 12))[0]
+    affine = np.diag([1, 1, 3, 1.0])
+    write_nifti("in/a.nii.gz", logits, affine)
+    write_geotiff("in/b.tif", logits[:, :, 0], tfw="yes", profile="BASELINE")
+    zarr.save_array("in/c.zarr", logits[:, :, 0])
+    command = ["smooth", "in", "-o", "out", "--confidence", "sure", "--scheduler", cluster.scheduler_address]
+    assert run(*command, "--tiled")["done"] == 3
+    assert listing("sure") == ["a.nii.gz", "b.tif", "c.zarr"]
+    assert np.array_equal(nibabel.load("out/a.nii.gz").affine, affine)
+    assert read_geotiff("out/b.tif")[2] == UTM
+    zarr.open_array("in/c.zarr")[0] = 1
+    assert [file["status"] for file in run(*command, "--tiled")["files"]] == ["skipped", "skipped", "done"]
+
+
 def test_a_folder_reports_its_bad_file_and_resumes():
     Path("in é").mkdir()
     for number in range(3):
@@ -184,7 +323,7 @@ def test_a_folder_reports_its_bad_file_and_resumes():
         return done.exit_code, [file["status"] for file in json.loads(done.stdout)["files"]], "1.png" in done.stderr
 
     assert statuses() == (1, ["done", "failed", "done"], True)
-    assert np.array_equal(read_image("out/2.png").values, fw.restore(read_image("in é/2.png").values).image)
+    assert np.array_equal(read("out/2.png").values, fw.restore(read("in é/2.png").values).image)
     Path("in é/1.png").write_bytes(Path("in é/0.png").read_bytes())
     Path("out/2.png").unlink()
     assert statuses() == (0, ["skipped", "done", "done"], False)

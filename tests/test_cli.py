@@ -15,7 +15,7 @@ import pytest
 import rasterio
 import tifffile
 import trimesh
-from commands import refusal, run
+from commands import read, refusal, run
 from PIL import Image, ImageDraw
 from scipy import special
 from test_model_files import UAI
@@ -25,7 +25,6 @@ from test_stereo import pair
 from test_tasks import scene
 
 import fieldwalk as fw
-from fieldwalk.io.images import read_image
 
 TRUTH, LOGITS = scene()
 PICTURE = (np.array([[200, 120, 90], [90, 150, 100], [110, 110, 170]])[TRUTH] + 4 * LOGITS).astype(np.uint8)
@@ -51,7 +50,7 @@ def test_stereo_writes_the_values_themselves(suffix):
     Image.fromarray(right).save("r.png")
     run("stereo", "l é.png", "r.png", "-o", f"out.{suffix}", "--disparities", "0,15", "--confidence", "sure.png")
     expected = fw.stereo(left, right, 16)
-    assert np.array_equal(read_image(f"out.{suffix}").values, expected.disparity)
+    assert np.array_equal(read(f"out.{suffix}").values[..., 0], expected.disparity)
     np.testing.assert_allclose(np.array(Image.open("sure.png")) / 255, expected.confidence, atol=0.003)
 
 
@@ -77,8 +76,8 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_ways_of_saving_one_picture(name):
     SAVERS[name](name)
-    raster = read_image(name)
-    assert raster.ndim == 2 and np.array_equal(raster.colours, PICTURE)
+    raster = read(name)
+    assert np.array_equal(raster.colours, PICTURE)
 
 
 def test_restore_keeps_sixteen_bits_and_alpha(tmp_path):
@@ -86,7 +85,8 @@ def test_restore_keeps_sixteen_bits_and_alpha(tmp_path):
     (tmp_path / "in.png").write_bytes(imagecodecs.png_encode(deep))
     for name in ("out.png", "out.tif"):
         run("restore", "in.png", "-o", name, "--noise", "0")
-        assert np.array_equal(np.dstack([read_image(name).values, read_image(name).alpha]), deep)
+        assert np.array_equal(read(name).values, deep)
+        assert read(name).has_alpha
     assert "use .tif" in refusal("restore", "in.png", "-o", "out.jpg")
 
 
@@ -245,10 +245,10 @@ def test_segment_writes_every_output():
     ]
     facts, expected = run("segment", "é 1.png", "-o", "l.png", *extras), fw.segment(PICTURE, solutions=3)
     assert facts["regions"] == len(expected.regions)
-    assert np.array_equal(read_image("l.png").values, expected.labels)
+    assert np.array_equal(read("l.png").values[..., 0], expected.labels)
     assert np.array_equal(tifffile.imread("a.tif"), [other.labels for other in expected.alternatives])
     assert np.array_equal(np.load("b.npy"), expected.boundary_probability)
-    assert np.array_equal(read_image("s.png").values, expected.synthesize())
+    assert np.array_equal(read("s.png").values, expected.synthesize())
 
 
 def test_parse_writes_a_tree_and_a_drawing_in_which_text_stays_text(monkeypatch, tmp_path):
@@ -285,3 +285,16 @@ def test_reconstruct_takes_a_hint_and_exports_stems():
     np.save("stem.npy", pictures.drawn([[(160 + 30 * np.sin(y / 25), y) for y in range(20, 220, 2)]]))
     assert run("reconstruct", "stem.npy", "-o", "stem.obj", "--report", "r.html")["curves"] == 1
     assert trimesh.load_mesh("stem.obj").extents[1] == pytest.approx(200, abs=10)
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P"])
+def test_a_transparent_ground_is_a_drawings_paper_and_a_photographs_lack_of_data(mode):
+    ink = pictures.wire(*block("L-block")) < 0.5
+    page = Image.fromarray(np.dstack([np.zeros((*ink.shape, 3), np.uint8), ink * np.uint8(255)]))
+    page.convert(mode).save("drawing.png")
+    assert run("reconstruct", "drawing.png", "-o", "a.obj")["kind"] == "drawing"
+    assert trimesh.load_mesh("a.obj").is_volume
+    opaque = np.indices(TRUTH.shape)[0] > 20
+    Image.fromarray(np.dstack([PICTURE, opaque * np.uint8(255)])).convert(mode).save("photograph.png")
+    run("reconstruct", "photograph.png", "-o", "a.obj", "--depth", "depth.npy")
+    assert np.array_equal(np.isfinite(np.load("depth.npy")), opaque)

@@ -139,7 +139,7 @@ def test_models_and_results_pickle():
 
 @pytest.mark.usefixtures("in_a_scratch_folder")
 def test_ctrl_c_ends_a_command_and_leaves_nothing():
-    code = "import fieldwalk.io.images as io, time; io._write_picture = lambda *_: time.sleep(300)\n"
+    code = "import fieldwalk.io.formats.pictures as io, time; io.write = lambda *_: time.sleep(300)\n"
     code += "from fieldwalk.cli.app import main; main()"
     Image.new("L", (8, 8)).save("in.png")
     child = subprocess.Popen(

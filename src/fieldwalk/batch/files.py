@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 from PIL import Image
 
 from fieldwalk.io.atomic import suffix_of
-from fieldwalk.io.images import EXACT
+from fieldwalk.io.images import files_behind
+from fieldwalk.io.suffixes import CONTAINERS, EXACT, GEOGRAPHIC, NIFTI, QUANTITIES, TIFF, split_member
 
 JobPaths: TypeAlias = dict[str, Any]
 """The files of one job, by the name of the command's argument. An input that has no file for the job is None."""
@@ -30,29 +31,32 @@ class _Listed(NamedTuple):
 
 
 def is_many(path: Path) -> bool:
-    """Whether `path` stands for several files: a folder that is not a Zarr array, or a glob that is no file's name."""
-    if suffix_of(path) == ".zarr":
-        return False
-    return path.is_dir() or (glob.has_magic(str(path)) and not path.exists())
+    """Whether `path` stands for several files: a folder that is no Zarr store's, or a glob that is no file's name."""
+    if path.exists():
+        return not _is_one_input(path)
+    return glob.has_magic(str(path))
+
+
+def _is_one_input(path: Path) -> bool:
+    return path.is_file() or suffix_of(split_member(path)[0]) == ".zarr"
 
 
 def plan(inputs: dict[str, Path], outputs: dict[str, Path], suffixes: dict[str, str]) -> list[JobPaths]:
     """The absolute paths of one job for each file of the first input.
 
     Another input is one file for all, or is matched by name. An output is a name with one * in it, or a folder, in
-    which the files take that output's entry of `suffixes`.
+    which the files take that output's entry of `suffixes`, or their input's format if only that keeps its place.
     """
     first, *others = inputs
     partners = {argument: _Partners(inputs[argument]) for argument in others if is_many(inputs[argument])}
-    patterns = {argument: _output_pattern(path, suffixes[argument]) for argument, path in outputs.items()}
     jobs = []
     for file in _list_files(inputs[first]):
         job: JobPaths = {argument: path.absolute() for argument, path in inputs.items()}
         job[first] = file.path.absolute()
         for argument, candidates in partners.items():
             job[argument] = candidates.partner_of(file)
-        for argument, pattern in patterns.items():
-            job[argument] = _output_path(pattern, file)
+        for argument, path in outputs.items():
+            job[argument] = _output_path(_output_pattern(path, _suffix_for(file.path, suffixes[argument])), file)
         jobs.append(job)
     _check_nothing_is_overwritten(jobs, list(inputs), list(outputs))
     return jobs
@@ -72,7 +76,7 @@ def _list_files(source: Path) -> list[_Listed]:
     else:
         base = next(parent for parent in source.parents if not glob.has_magic(str(parent)))
         matches = map(Path, glob.glob(str(source), recursive=True))  # noqa: PTH207
-        paths = [path for path in matches if path.is_file()]
+        paths = [path for path in matches if _is_one_input(path)]
         fixed_parts = _WILDCARD.split(_without_suffix(source.relative_to(base)))
         prefix = fixed_parts[0]
         ending = fixed_parts[-1]
@@ -88,9 +92,9 @@ def _list_files(source: Path) -> list[_Listed]:
 def _images_in(folder: Path) -> list[Path]:
     """The files in a folder that are not hidden, and whose format can be read."""
     pillow_suffixes = [suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN]
-    readable = {*EXACT, *pillow_suffixes}
+    readable = {*EXACT, *CONTAINERS, *GEOGRAPHIC, *pillow_suffixes}
     visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    return [path for path in visible if suffix_of(path) in readable and path.is_file()]
+    return [path for path in visible if suffix_of(path) in readable and _is_one_input(path)]
 
 
 def _without_suffix(path: Path) -> str:
@@ -109,6 +113,16 @@ class _Partners:
     def partner_of(self, file: _Listed) -> Path | None:
         """The file of the same name, or else the one in which the wildcards matched the same text."""
         return self._by_name.get(file.name) or self._by_match.get(file.matched)
+
+
+def _suffix_for(source: Path, usual: str) -> str:
+    """The format of an output in a folder. Only a raster's depends on its input's."""
+    suffix = suffix_of(split_member(source)[0])
+    if usual not in QUANTITIES:
+        return usual
+    if suffix in (*NIFTI, ".zarr", ".nc"):
+        return suffix
+    return ".tif" if suffix in (*TIFF, *GEOGRAPHIC, ".npz", ".pfm") else usual
 
 
 def _output_pattern(output: Path, suffix: str) -> Path:
@@ -167,12 +181,10 @@ class Journal:
             file.write(f"\n{entry}")  # The newline comes first, in case the last line was cut short.
 
     def _key(self, job: JobPaths) -> str:
-        states = [(argument, str(path), _file_state(path)) for argument, path in job.items()]
+        states = [(argument, str(path), file_state(path)) for argument, path in job.items()]
         return hashlib.sha256(repr((self._settings, states)).encode()).hexdigest()
 
 
-def _file_state(path: Path) -> tuple[int, int] | None:
-    if not path.exists():
-        return None
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
+def file_state(path: Path) -> list[tuple[int, int]]:
+    """What changes when a file does. It is empty if there is no such file."""
+    return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files_behind(path))]

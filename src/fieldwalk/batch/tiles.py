@@ -91,9 +91,9 @@ def _assembled(results: list[Any], some_tiles: list[Tile], dtype: Any, planes: t
 def _outputs(
     wanted: tuple[str, ...], answer: Answer, patch: Patch, reader: Reader, parts: Inputs[Any], tile: Tile
 ) -> dict[str, Any]:
-    """The `wanted` ones of "labels", "confidence", "probabilities" and "review", for a tile's core."""
+    """For a tile's core: "valid", and the `wanted` ones of "labels", "confidence", "probabilities" and "review"."""
     core = answer.cropped(tile.inner)
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = {"valid": core.before >= 0}
     if "labels" in wanted:
         found["labels"] = reader.coded(answer.labels, parts.scores)[tile.inner].copy()
     if "confidence" in wanted:
@@ -167,6 +167,7 @@ class TiledSmoothed(Displayed):
         self.weight = plan_facts(self._plans)["weight"]
         self.stopped = "time_limit" if run.overdue() else "converged"
         self.shape = scene.reader.shape
+        self.pictures = scene.pictures
         self.dtype = np.dtype(scene.arrays.scores.dtype if scene.reader.kind == "labels" else np.int32)
 
     def tasks(self, *wanted: str, picture: int = 0, truth: Any = None) -> tuple[int, list[Tile], list[Any]]:
@@ -218,22 +219,24 @@ class TiledSmoothed(Displayed):
         return self.review().panels()
 
 
-def _dense_tile(terms: DenseTerms, reader: Reader, parts: Inputs[Any], tile: Tile, pool: WorkerPool) -> dict[str, Any]:
+def _dense_tile(
+    terms: DenseTerms, wanted: tuple[str, ...], reader: Reader, parts: Inputs[Any], tile: Tile, pool: WorkerPool
+) -> dict[str, Any]:
     patch = reader.patch(parts, tile.window)
     answer = dense_answer(patch, terms.marginals(patch, pool))
-    return _outputs(("labels", "probabilities", "review"), answer, patch, reader, parts, tile)
+    return _outputs(wanted, answer, patch, reader, parts, tile)
 
 
-def dense_tasks(backend: OnDask, reader: Reader, terms: DenseTerms) -> tuple[int, list[Tile], list[Any]]:
+def dense_tasks(backend: OnDask, reader: Reader, terms: DenseTerms, *wanted: str) -> tuple[int, list[Tile], list[Any]]:
     """As `TiledSmoothed.tasks`, for a dense CRF."""
     side, some_tiles = cut(reader, backend, terms.halo)
-    return side, some_tiles, [backend.delayed(partial(_dense_tile, terms), reader, tile) for tile in some_tiles]
+    return side, some_tiles, [backend.delayed(partial(_dense_tile, terms, wanted), reader, tile) for tile in some_tiles]
 
 
 def tiled_dense_crf(scene: Scene, terms: DenseTerms, threads: int | None, time_limit: float | None) -> Any:
     pictures = []
     for reader in scene.readers():
-        _, some_tiles, tasks = dense_tasks(OnDask(scene.arrays, threads, time_limit), reader, terms)
+        _, some_tiles, tasks = dense_tasks(OnDask(scene.arrays, threads, time_limit), reader, terms, "probabilities")
         planes = [task["probabilities"] for task in tasks]
         pictures.append(_assembled(planes, some_tiles, np.float32, (len(reader.codes),)))
     return scene.as_scores(pictures, scene.reader.codes)

@@ -8,10 +8,13 @@ from typer import Argument, Option
 
 import fieldwalk as fw
 from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.io.suffixes import LABELS, PICTURES, QUANTITIES
 
 Confidence = Annotated[Path | None, Option(help="Also write the confidence: grey in a PNG, or else values.")]
 Spacing = Annotated[str | None, Option(help="The pixel size along each axis, such as 2.5,1,1. By default the file's.")]
-Labels = Annotated[Path, Option("--output", "-o", help="The labels: .png, .tif, .npy or .nii.")]
+Labels = Annotated[Path, Option("--output", "-o", help="The labels: .png, .tif, .npy, .nii, .zarr or .nc.")]
+Mask = Annotated[Path | None, Option(help="An image that is 0 where there is no data.")]
+ChannelAxis = Annotated[str | None, Option(help='The axis of the bands, or "none", if the file does not say rightly.')]
 
 
 def stereo(
@@ -20,31 +23,32 @@ def stereo(
     right: Annotated[Path, Argument(help="The right image.")],
     output: Annotated[Path, Option("--output", "-o", help="A .png to look at, or values as .tif, .pfm or .npy.")],
     disparities: Annotated[str | None, Option(help="A count, or MIN,MAX. By default found from the pair.")] = None,
+    mask: Mask = None,
+    right_mask: Annotated[Path | None, Option(help="The right image's, if it is not the same.")] = None,
     confidence: Confidence = None,
 ) -> Outcome:
     """Find the disparity of each pixel of the left image."""
-    import numpy as np
-
+    from fieldwalk.cli.rasters import read_flat, valid_pixels
     from fieldwalk.io import results
-    from fieldwalk.io.images import read_flat
 
-    job.check_paths([left, right], (output, results.QUANTITIES), (confidence, results.QUANTITIES))
+    job.check_paths([left, right, mask, right_mask], (output, QUANTITIES), (confidence, QUANTITIES))
     count_or_range: Any = numbers(disparities, "--disparities")
     if count_or_range and len(count_or_range) == 1:
         count_or_range = count_or_range[0]
-    left_raster = read_flat(left)
-    right_raster = read_flat(right)
-    left_colours = np.atleast_3d(left_raster.colours)[..., :3]
-    right_colours = np.atleast_3d(right_raster.colours)[..., :3]
-    result = fw.stereo(left_colours, right_colours, count_or_range, **job.options)
+    like = read_flat(left)
+    other = read_flat(right)
+    results.check_holds(output, like)
+    results.check_holds(confidence, like)
+    # Each view has a place of its own, so a mask that serves both is matched to the right one by its shape alone.
+    masks = (
+        valid_pixels(like, mask),
+        valid_pixels(other if right_mask else replace(other, place=None), right_mask or mask),
+    )
+    result = fw.stereo(like.colours, other.colours, count_or_range, mask=masks, **job.options)
 
-    picture = result.disparity
-    if output.suffix.lower() == ".png":
-        from fieldwalk.display.colours import coloured
-
-        picture = coloured(picture)
-    results.write_quantity(output, result.disparity, left_raster, picture)
-    results.write_confidence(confidence, result, left_raster)
+    results.write_quantity(output, result.disparity, like, result.valid, "disparity")
+    if confidence:
+        results.write_probability(confidence, result.confidence, like, result.valid, "confidence")
     return result, {"left": left, "right": right, "output": output}
 
 
@@ -53,25 +57,34 @@ def cutout(
     image: Annotated[Path, Argument(help="A picture or a volume.")],
     output: Labels,
     scribbles: Annotated[Path | None, Argument(help="Painted strokes, or class numbers with 0 for unmarked.")] = None,
-    box: Annotated[str | None, Option(help="X0,Y0,X1,Y1 round one object.")] = None,
+    box: Annotated[str | None, Option(help="X0,Y0,X1,Y1 round one object, or X0,Y0,Z0,X1,Y1,Z1, in pixels.")] = None,
+    mask: Mask = None,
     spacing: Spacing = None,
+    channel_axis: ChannelAxis = None,
     confidence: Confidence = None,
 ) -> Outcome:
     """Label every pixel from a few strokes, or cut an object out of a box."""
     import numpy as np
 
+    from fieldwalk.cli.rasters import box_corners, pixel_lengths, read_beside, read_picture, valid_pixels
     from fieldwalk.display.colours import label_colours
     from fieldwalk.io import results
-    from fieldwalk.io.images import read_image
     from fieldwalk.io.strokes import read_strokes
 
-    job.check_paths([image, scribbles], (output, results.LABELS), (confidence, results.QUANTITIES))
-    raster = read_image(image)
-    results.check_holds(output, raster.ndim)
-    results.check_holds(confidence, raster.ndim)
-    marks, stroke_colours = read_strokes(read_image(scribbles), raster) if scribbles else (None, None)
-    pixel_spacing = numbers(spacing, "--spacing") or raster.spacing
-    result = fw.cutout(raster.colours, marks, box=numbers(box, "--box"), spacing=pixel_spacing, **job.options)
+    job.check_paths([image, scribbles, mask], (output, LABELS), (confidence, QUANTITIES))
+    raster = read_picture(image, channel_axis)
+    results.check_holds(output, raster)
+    results.check_holds(confidence, raster)
+    marks, stroke_colours = read_strokes(read_beside(scribbles, raster), raster) if scribbles else (None, None)
+    result = fw.cutout(
+        raster.colours,
+        marks,
+        box=box_corners(box, raster),
+        mask=valid_pixels(raster, mask),
+        spacing=pixel_lengths(spacing, raster),
+        channel_axis=-1,
+        **job.options,
+    )
 
     if box:
         palette = np.array([[0, 0, 0], [255, 255, 255]], np.uint8)  # A white object on black
@@ -79,17 +92,10 @@ def cutout(
         palette = stroke_colours
     else:
         palette = label_colours()
-    results.write_labels(output, _in_smallest_dtype(result.labels), raster, palette)
-    results.write_confidence(confidence, result, raster)
+    results.write_labels(output, results.in_smallest_dtype(result.labels), raster, palette)
+    if confidence:
+        results.write_probability(confidence, result.confidence, raster, result.valid, "confidence")
     return result, {"input": image, "colours": _hex_colours(stroke_colours), "output": output}
-
-
-def _in_smallest_dtype(labels: Any) -> Any:
-    import numpy as np
-
-    holds_lowest = np.min_scalar_type(int(labels.min()))
-    holds_highest = np.min_scalar_type(int(labels.max()))
-    return labels.astype(np.result_type(holds_lowest, holds_highest))
 
 
 def _hex_colours(palette: Any) -> dict[int, str] | None:
@@ -105,29 +111,31 @@ def restore(
     output: Annotated[Path, Option("--output", "-o", help="The restored picture.")],
     missing: Annotated[Path | None, Option(help="An image that is not 0 at the pixels to fill in.")] = None,
     noise: Annotated[float | None, Option(min=0, help="Its standard deviation, in the file's units.")] = None,
+    mask: Mask = None,
+    channel_axis: ChannelAxis = None,
     confidence: Confidence = None,
 ) -> Outcome:
     """Remove noise from a picture, and fill in missing pixels."""
     import numpy as np
 
+    from fieldwalk.cli.rasters import read_beside, read_flat, valid_pixels
     from fieldwalk.io import results
-    from fieldwalk.io.images import read_flat, read_mask, write_image
+    from fieldwalk.io.strokes import marked
 
-    job.check_paths([image, missing], (output, results.PICTURES), (confidence, results.QUANTITIES))
-    raster = read_flat(image)
-    results.check_holds(output, 2, raster)
-    to_fill = read_mask(missing, raster.valid.shape) if missing else np.zeros_like(raster.valid)
+    job.check_paths([image, missing, mask], (output, PICTURES), (confidence, QUANTITIES))
+    raster = read_flat(image, channel_axis)
+    results.check_holds(output, raster, as_picture=True)
+    results.check_holds(confidence, raster)
+    valid = valid_pixels(raster, mask)
+    if raster.is_indexed:
+        raster = replace(raster, values=raster.colours, palette=None, no_data=None, has_alpha=False)
+    to_fill = marked(read_beside(missing, raster)) if missing else np.zeros_like(valid)
+    # The stored numbers are restored, so that the output can keep their scale.
+    stored_noise = None if noise is None else noise / float(np.max(np.abs(raster.scale)))
     result = fw.restore(
-        raster.colours,
-        missing=to_fill | ~raster.valid,
-        noise=noise,
-        channel_axis=-1 if raster.colours.ndim == 3 else None,
-        **job.options,
+        raster.stored, missing=to_fill, mask=valid | to_fill, noise=stored_noise, channel_axis=-1, **job.options
     )
-    # Pixels with no data must not sway their neighbours, but they stay as they were unless the mask asks for them.
-    no_data = ~raster.valid & ~to_fill
-    restored = result.image.copy()
-    restored[no_data] = raster.colours[no_data]
-    write_image(output, replace(raster, values=restored, channels=restored.ndim == 3, palette=None))
-    results.write_confidence(confidence, result, raster, ~no_data)
+    results.write_as_input(output, result.image, raster, result.valid, "restored")
+    if confidence:
+        results.write_probability(confidence, result.confidence, raster, result.valid, "confidence")
     return result, {"input": image, "output": output}

@@ -13,6 +13,9 @@ from typer import Option
 _PANEL = "Common options"
 _MANY = "Folders, globs and tiled rasters"
 
+IN_THIS_PROCESS = 0
+"""The `workers` of a job that already runs on a worker."""
+
 
 @dataclass
 class Job:
@@ -41,9 +44,9 @@ class Job:
     def check_paths(self, inputs: list[Path | None], *outputs: tuple[Path | None, tuple[str, ...]]) -> None:
         """Before any work: each (output, its allowed suffixes) must be writable, and no other path of the job."""
         from fieldwalk.io.atomic import check_writable
-        from fieldwalk.io.images import check_format
+        from fieldwalk.io.suffixes import check_format, split_member
 
-        taken = [path for path in inputs if path]
+        taken = [split_member(path)[0] for path in inputs if path]
         for path, formats in (*outputs, (self.report, (".html", ".htm"))):
             if path:
                 for other in taken:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fieldwalk.batch.cluster import connected
 from fieldwalk.batch.files import JobPaths, Journal, output_folder, plan
-from fieldwalk.cli.job import FAULTS, Command, Job, carry_out, complaint
+from fieldwalk.cli.job import FAULTS, IN_THIS_PROCESS, Command, Job, carry_out, complaint
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import thread_count
 from fieldwalk.io import atomic
@@ -109,7 +109,7 @@ def _run_on_workers(batch: _Batch, function: Command, job: Job, settings: dict[s
     ):
         from distributed import as_completed
 
-        worker_job = replace(job, threads=_threads_per_job(job, client), scheduler=None)
+        worker_job = replace(job, threads=_threads_per_job(job, client), scheduler=None, workers=IN_THIS_PROCESS)
         numbers = {}
         for number in waiting:
             arguments = settings | batch.jobs[number]

@@ -18,14 +18,16 @@ _UAI_LABELS = (".map", ".mpe")
 def solve(
     job: Job,
     model: ModelFile,
-    output: Annotated[Path | None, Option("--output", "-o", help="The labels, as .npy, .tif or UAI's .MAP.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The labels, as .npy, .tif or UAI's .MAP or .MPE.")
+    ] = None,
     evidence: Evidence = None,
     method: Method = "auto",
     max_sweeps: Annotated[int | None, Option(min=0, help="Stop after this many sweeps.")] = None,
 ) -> Outcome:
     """Find a model's labelling of lowest energy."""
     from fieldwalk.io.atomic import suffix_of
-    from fieldwalk.io.images import Raster, write_image
+    from fieldwalk.io.results import write_array
     from fieldwalk.io.uai import write_map
 
     job.check_paths([model, evidence], (output, (".npy", ".tif", ".tiff", *_UAI_LABELS)))
@@ -33,7 +35,7 @@ def solve(
     if output and suffix_of(output) in _UAI_LABELS:
         write_map(output, best.labels)
     elif output:
-        write_image(output, Raster(best.labels, channels=False))
+        write_array(output, best.labels)
     return best, {"model": model, "output": output}
 
 
@@ -51,8 +53,8 @@ def sample(
 ) -> Outcome:
     """Estimate a model's marginals, and say whether to trust them."""
     from fieldwalk.io.atomic import suffix_of
-    from fieldwalk.io.images import Raster, write_image
     from fieldwalk.io.models import label_counts
+    from fieldwalk.io.results import write_array
     from fieldwalk.io.uai import write_mar, write_pr
 
     job.check_paths([model, evidence], (output, (".npy", ".mar", ".pr")))
@@ -69,5 +71,5 @@ def sample(
         elif suffix == ".mar":
             write_mar(output, posterior.marginals, label_counts(field))
         else:
-            write_image(output, Raster(posterior.marginals, channels=True))
+            write_array(output, posterior.marginals)
     return posterior, {"model": model, "output": output}

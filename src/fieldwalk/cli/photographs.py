@@ -1,13 +1,20 @@
 """`fieldwalk segment`, `parse` and `reconstruct`, which interpret a photograph."""
 
+import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import fieldwalk as fw
-from fieldwalk.cli.images import Labels
+from fieldwalk.cli.images import Labels, Mask
 from fieldwalk.cli.job import Job, Outcome
+from fieldwalk.io.suffixes import EXACT, LABELS, PICTURES, QUANTITIES
+
+if TYPE_CHECKING:
+    from fieldwalk.io.raster import Raster
 
 Photograph = Annotated[Path, Argument(help="A grey or colour picture.")]
 Scale = Annotated[float, Option(help="Larger gives fewer, larger regions.")]
@@ -18,53 +25,70 @@ Cues = Annotated[
 Synthesis = Annotated[Path | None, Option(help="Also write a picture drawn from the fitted models.")]
 
 
-def _read_photograph(path: Path, synthesis: Path | None = None) -> tuple[Any, Any]:
-    """A file's raster, and its pixels with any transparency or lack of data as a last channel.
+def _read_photograph(path: Path, mask: Path | None, *outputs: Path | None) -> tuple["Raster", Any, Any]:
+    """A file's raster; its pixels, with any opacity as a last channel; and where it has data.
 
-    It also checks that the format of `synthesis` can hold such a picture.
+    It also checks that the formats of the `outputs` can hold a map of it.
     """
-    from dataclasses import replace
-
     import numpy as np
 
-    from fieldwalk.io.images import read_flat
+    from fieldwalk.cli.rasters import read_flat, valid_pixels
     from fieldwalk.io.results import check_holds
 
     raster = read_flat(path)
-    check_holds(synthesis, 2, replace(raster, alpha=None))
-    valid = raster.valid
-    if valid.all() and raster.alpha is None:
-        return raster, raster.colours
-    opacity = valid if raster.alpha is None else np.where(valid, raster.alpha, 0)
-    colours = np.where(np.atleast_3d(valid), np.atleast_3d(raster.colours), 0)
-    return raster, np.dstack([colours, opacity.astype(raster.colours.dtype)])
+    for output in outputs:
+        check_holds(output, raster)
+    if raster.family == "array" and raster.axes_guessed and raster.bands in (2, 4):
+        raster = replace(raster, has_alpha=True)  # As in a call
+    if raster.bands == 4:
+        warnings.warn(f"{path} has four bands, none of which is opacity; only the first three are used", stacklevel=1)
+    elif raster.bands not in (1, 3):
+        raise ValueError(f"{path} has {raster.bands} bands, but a photograph is grey or RGB")
+    pixels = raster.colours[..., :3]
+    if raster.has_alpha and not raster.is_scaled:
+        pixels = np.dstack([pixels, raster.values[..., -1]])
+    return raster, pixels, valid_pixels(raster, mask)
 
 
-def _write_regions(result: Any, like: Any, *, labels: Path | None, synthesis: Path | None) -> None:
-    """Write those of a segmentation's labels and synthesis that have a path. The labels are placed `like` a raster."""
+def _has_transparency(raster: "Raster") -> bool:
+    """Whether some pixels are clear as a picture's are, rather than lacking data as a map's do."""
+    return (raster.has_alpha or raster.family == "picture") and not (raster.is_mapped or raster.valid.all())
+
+
+def _check_synthesis(path: Path | None, raster: "Raster") -> None:
+    from fieldwalk.io.results import check_holds
+
+    colours = raster.colours[..., :3]
+    plain = replace(raster, values=colours, mask=raster.valid[..., None], palette=None, scale=1.0, offset=0.0)
+    check_holds(path, replace(plain, has_alpha=False, no_data=None), as_picture=True)
+
+
+def _write_regions(result: Any, like: "Raster", *, labels: Path | None, synthesis: Path | None) -> None:
+    """Write those of a segmentation's labels and synthesis that have a path."""
     from fieldwalk.display.colours import label_colours
-    from fieldwalk.io.images import Raster, write_image
-    from fieldwalk.io.results import write_labels
+    from fieldwalk.io import results
 
     if synthesis:
-        drawn = result.synthesize()
-        write_image(synthesis, Raster(drawn, channels=drawn.ndim == 3))
+        results.write_picture(synthesis, result.synthesize(), like, result.valid)
     if labels:
-        dtype = "uint8" if len(result.regions) < 2**8 else "uint16"
-        write_labels(labels, result.labels.astype(dtype), like, label_colours())
+        results.write_labels(labels, results.in_smallest_dtype(result.labels), like, label_colours())
 
 
-def _read_depth_hint(path: Path) -> Any:
-    """One depth for each pixel, with NaN where the file has no data. A grey picture may be stored as RGB."""
+def _read_depth_hint(path: Path, photograph: "Raster") -> Any:
+    """One depth for each pixel, with NaN where the file has no data. A grey picture may be stored as RGB.
+
+    A network's hint is often of another size. Only one that has a place can be checked against the photograph's.
+    """
     import numpy as np
 
-    from fieldwalk.io.images import read_flat
+    from fieldwalk.cli.rasters import read_beside, read_flat
 
     raster = read_flat(path)
-    channels = np.atleast_3d(raster.colours)
-    if raster.colours.ndim > 2 and np.ptp(channels, axis=-1).any():
+    if raster.place and photograph.place:
+        raster = read_beside(path, photograph)
+    if np.ptp(raster.colours[raster.valid], axis=-1).any():
         raise ValueError(f"{path} is in colour, but a depth hint has one value for each pixel")
-    return np.where(raster.valid, channels[..., 0], np.nan)
+    return np.where(raster.valid, raster.colours[..., 0], np.nan)
 
 
 def segment(
@@ -74,8 +98,9 @@ def segment(
     scale: Scale = 1.0,
     solutions: Solutions = 1,
     cues: Cues = "learned",
+    mask: Mask = None,
     alternatives: Annotated[
-        Path | None, Option(help="Also write every solution's labels, stacked: .tif or .npy.")
+        Path | None, Option(help="Also write every solution's labels, stacked, in a format other than PNG.")
     ] = None,
     boundaries: Annotated[Path | None, Option(help="Also write the boundary probability.")] = None,
     synthesis: Synthesis = None,
@@ -84,22 +109,18 @@ def segment(
     import numpy as np
 
     from fieldwalk.io import results
-    from fieldwalk.io.images import EXACT, Raster, write_image
 
     job.check_paths(
-        [image],
-        (output, results.LABELS),
-        (alternatives, EXACT),
-        (boundaries, results.QUANTITIES),
-        (synthesis, results.PICTURES),
+        [image, mask], (output, LABELS), (alternatives, EXACT), (boundaries, QUANTITIES), (synthesis, PICTURES)
     )
-    raster, pixels = _read_photograph(image, synthesis)
-    result = fw.segment(pixels, scale=scale, solutions=solutions, cues=cues, **job.options)
+    raster, pixels, valid = _read_photograph(image, mask, output, alternatives, boundaries)
+    _check_synthesis(synthesis, raster)
+    result = fw.segment(pixels, mask=valid, scale=scale, solutions=solutions, cues=cues, **job.options)
     if alternatives:
-        stacked = np.array([alternative.labels for alternative in result.alternatives], np.uint16)
-        write_image(alternatives, Raster(stacked, channels=False))
+        stacked = np.stack([alternative.labels for alternative in result.alternatives], axis=-1)
+        results.write_labels(alternatives, stacked.astype(np.uint16 if result.valid.all() else np.int16), raster, None)
     if boundaries:
-        results.write_probability(boundaries, result.boundary_probability, raster)
+        results.write_probability(boundaries, result.boundary_probability, raster, result.valid, "boundaries")
     _write_regions(result, raster, labels=output, synthesis=synthesis)
     return result, {"input": image, "output": output}
 
@@ -112,17 +133,18 @@ def parse(
     scale: Scale = 1.0,
     solutions: Solutions = 1,
     cues: Cues = "learned",
+    mask: Mask = None,
     labels: Annotated[Path | None, Option(help="Also write the regions' labels.")] = None,
     synthesis: Synthesis = None,
 ) -> Outcome:
     """Find the regions, curves, points, faces and words of a photograph."""
-    from fieldwalk.io import results
     from fieldwalk.io.trees import TREES, write_tree
 
-    job.check_paths([image], (output, TREES), (labels, results.LABELS), (synthesis, results.PICTURES))
-    raster, pixels = _read_photograph(image, synthesis)
+    job.check_paths([image, mask], (output, TREES), (labels, LABELS), (synthesis, PICTURES))
+    raster, pixels, valid = _read_photograph(image, mask, labels)
+    _check_synthesis(synthesis, raster)
     wanted = None if kinds is None else kinds.replace(",", " ").split()
-    result = fw.parse(pixels, kinds=wanted, scale=scale, solutions=solutions, cues=cues, **job.options)
+    result = fw.parse(pixels, mask=valid, kinds=wanted, scale=scale, solutions=solutions, cues=cues, **job.options)
     _write_regions(result, raster, labels=labels, synthesis=synthesis)
     write_tree(output, result)
     text = " ".join(word.text for word in result.words)
@@ -137,28 +159,35 @@ def reconstruct(
     kind: Annotated[Literal["auto", "drawing", "photograph"], Option(help="What the picture is.")] = "auto",
     depth_hint: Annotated[Path | None, Option(help="A guess at a photograph's depth. Larger is farther.")] = None,
     cues: Cues = "learned",
+    mask: Mask = None,
     second: Annotated[Path | None, Option(help="Also write the second solution, if there is one.")] = None,
     depth: Annotated[Path | None, Option(help="Also write the depth: a .png to look at, or else values.")] = None,
     uncertainty: Annotated[Path | None, Option(help="Also write the depth's standard deviation.")] = None,
 ) -> Outcome:
     """Lift a drawing or a photograph into three dimensions."""
-    from fieldwalk.display.colours import coloured
+    import numpy as np
+
+    from fieldwalk.cli.rasters import read_beside
     from fieldwalk.io import results
     from fieldwalk.io.meshes import MESHES, write_mesh
+    from fieldwalk.io.strokes import marked
+    from fieldwalk.tasks.images import full_scale
 
-    job.check_paths(
-        [image, depth_hint],
-        (output, MESHES),
-        (second, MESHES),
-        (depth, results.QUANTITIES),
-        (uncertainty, results.QUANTITIES),
-    )
-    raster, pixels = _read_photograph(image)
-    hint = _read_depth_hint(depth_hint) if depth_hint else None
-    result = fw.reconstruct(pixels, solutions=solutions, kind=kind, depth_hint=hint, cues=cues, **job.options)
-    for path, values in ((depth, result.depth), (uncertainty, result.uncertainty)):
-        if path:
-            results.write_quantity(path, values, raster, coloured(values))
+    meshes = (output, MESHES), (second, MESHES)
+    job.check_paths([image, depth_hint, mask], *meshes, (depth, QUANTITIES), (uncertainty, QUANTITIES))
+    raster, pixels, valid = _read_photograph(image, mask, depth, uncertainty)
+    hint = _read_depth_hint(depth_hint, raster) if depth_hint else None
+    lifted: Any = partial(fw.reconstruct, solutions=solutions, kind=kind, depth_hint=hint, cues=cues, **job.options)
+    result = None
+    if kind != "photograph" and hint is None and _has_transparency(raster):
+        # A drawing's transparent ground is its paper, and only a photograph's has no data.
+        opacity = pixels[..., -1] if raster.has_alpha else raster.valid * pixels.dtype.type(full_scale(pixels))
+        on_paper = np.dstack([raster.colours[..., :3], opacity])
+        result = lifted(on_paper, mask=marked(read_beside(mask, raster)) if mask else None)
+    if result is None or result.kind != "drawing":
+        result = lifted(pixels, mask=valid)
+    results.write_quantity(depth, result.depth, raster, result.valid, "depth")
+    results.write_quantity(uncertainty, result.uncertainty, raster, result.valid, "uncertainty")
     for path, shape in zip((output, second), result.solutions):
         if path:
             write_mesh(path, shape, result.picture)

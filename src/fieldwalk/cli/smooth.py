@@ -7,24 +7,24 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import fieldwalk as fw
-from fieldwalk.cli.images import Confidence, Spacing
+from fieldwalk.cli.images import Confidence, Labels, Mask, Spacing
 from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.io.suffixes import EXACT, LABELS, QUANTITIES
 
 if TYPE_CHECKING:
     from fieldwalk.cli.classified import Classified
 
-Output = Annotated[Path, Option("--output", "-o", help="The labels: .png, .tif, .npy, .nii or .zarr.")]
-Probabilities = Annotated[Path | None, Option(help="Also write every class's probability: .tif, .npy, .nii or .zarr.")]
+Probabilities = Annotated[Path | None, Option(help="Also write every class's probability, in a format other than PNG.")]
 LabelAxis = Annotated[str | None, Option(help='The axis of the classes, or "none" if the scores are one class\'s.')]
-BatchAxis = Annotated[int | None, Option(help="The axis of independent pictures.")]
-Mask = Annotated[Path | None, Option(help="An image that is 0 where there is no data.")]
+BatchAxis = Annotated[str | None, Option(help="The axis of independent pictures.")]
+Scale = Annotated[str | None, Option(help="What a stored 1 stands for, such as 0.01 or 1/255. By default the file's.")]
 Tiled = Annotated[bool, Option("--tiled", help="Work by the tile on Dask, even if the raster fits in memory.")]
 
 
 def smooth(
     job: Job,
     scores: Annotated[Path, Argument(help="Class probabilities or logits, one band each, or a label map.")],
-    output: Output,
+    output: Labels,
     guide: Annotated[Path | None, Option(help="An image whose edges the classes should follow.")] = None,
     known: Annotated[
         Path | None, Option(help="A map of true classes to keep and learn from; elsewhere −1 or no data.")
@@ -40,6 +40,7 @@ def smooth(
     ] = None,
     keep: Annotated[str | None, Option(help="Classes to leave alone, such as 3,7.")] = None,
     kind: Annotated[Literal["auto", "probabilities", "logits", "labels"], Option(help="What the file holds.")] = "auto",
+    scale: Scale = None,
     label_axis: LabelAxis = None,
     batch_axis: BatchAxis = None,
     mask: Mask = None,
@@ -49,15 +50,14 @@ def smooth(
     tiled: Tiled = False,
 ) -> Outcome:
     """Clean a classifier's noisy map."""
-    from fieldwalk.cli.classified import Classified, in_command_terms
-    from fieldwalk.io.images import EXACT
-    from fieldwalk.io.results import LABELS, QUANTITIES
+    from fieldwalk.cli.classified import Classified, Reading, in_command_terms
     from fieldwalk.tasks.smooth.reader import Inputs
+    from fieldwalk.tasks.smooth.survey import working_bytes
 
     paths = Inputs(scores, guide, mask, known, truth)
-    outputs = {"labels": output, "confidence": confidence, "probabilities": probabilities}
-    formats = [(*suffixes, ".zarr") for suffixes in (LABELS, QUANTITIES, EXACT)]
-    job.check_paths(list(paths), *zip(outputs.values(), formats))
+    job.check_paths(list(paths), (output, LABELS), (confidence, QUANTITIES), (probabilities, EXACT))
+    named = {"labels": output, "confidence": confidence, "probabilities": probabilities}
+    outputs = {name: path for name, path in named.items() if path}
     options = {
         "weight": "auto" if weight is None else weight,
         "min_size": min_size,
@@ -65,47 +65,47 @@ def smooth(
         "keep": numbers(keep, "--keep"),
     }
     with in_command_terms():
-        files = Classified(job, paths, list(outputs.values()), kind, label_axis, batch_axis, spacing, tiled, unknown)
-        files.scene.with_map("truth", files.arrays.truth)  # To refuse a wrong shape before the work
-        arrays = {
-            files.kind: files.arrays.scores,
-            **{name: getattr(files.arrays, name) for name in ("guide", "mask", "known")},
-        }
-        arguments = arrays | files.layout | options | job.options
+        reading = Reading(kind, label_axis, batch_axis, scale, spacing, unknown)
+        files = Classified(job, paths, outputs, reading, tiled, working_bytes if weight else _default_bytes)
         work = _by_the_tile if files.by_tile else _in_memory
-        result = work(job, files, arguments, outputs, bool(job.report or truth))
+        result, counts = work(job, files, options, bool(job.report or truth))
     if isinstance(result, fw.Review) and files.kind == "labels" and files.like.palette is not None:
-        result = replace(result, colours=files.like.palette[result.classes])
-    return result, {"input": scores, "read_as": files.kind, "output": output}
+        result = replace(result, colours=files.like.palette.take(result.classes.astype(int), axis=0, mode="clip"))
+    return result, {**counts, "input": scores, "read_as": files.kind, "output": output}
 
 
-def _in_memory(job: Job, files: "Classified", arguments: dict[str, Any], outputs: dict[str, Any], review: bool) -> Any:
-    from fieldwalk.io import results
-
-    result = fw.smooth(**arguments)
-    outcome = result.review(files.arrays.truth) if review else result
-    files.write_labels(outputs["labels"], result.labels)
-    if outputs["confidence"]:
-        results.write_probability(outputs["confidence"], result.confidence, files.like, result.valid)
-    if outputs["probabilities"]:
-        results.write_class_probabilities(outputs["probabilities"], result.probabilities, files.class_axis, files.like)
-    return outcome
+def _default_bytes(classes: int) -> int:
+    """For each pixel of a call in memory: the scores as read, converted and copied, and the results."""
+    return 16 * classes + 40
 
 
-def _by_the_tile(
-    job: Job, files: "Classified", arguments: dict[str, Any], outputs: dict[str, Any], review: bool
-) -> Any:
-    """Each output takes its own pass over the tiles. The review is gathered in the first."""
-    from fieldwalk.batch.tiles import combined_review
-    from fieldwalk.cli.classified import tile_results
+def _smoothed(job: Job, files: "Classified", options: dict[str, Any]) -> Any:
+    scores, guide, mask, known, _ = files.arrays
+    arrays: dict[str, Any] = {files.kind: scores, "guide": guide, "mask": mask, "known": known}
+    return fw.smooth(**arrays, **files.layout, **options, **job.options)
 
-    with tile_results(job, "smoothing") as computed:
-        result: Any = fw.smooth(**arguments | {"progress": False})
-        outcome = result
-        for name, path in outputs.items():
-            if path:
-                wanted = [name, "review"] if review and name == "labels" else [name]
-                side, tiles, tasks = result.tasks(*wanted, truth=files.arrays.truth)
-                if reviews := files.write_tiles(path, name, side, computed(tasks), len(result.classes)):
-                    outcome = combined_review(reviews, tiles, result.summary())
-    return outcome
+
+def _in_memory(job: Job, files: "Classified", options: dict[str, Any], reviewed: bool) -> Outcome:
+    from fieldwalk.cli.classified import small_labels
+
+    result = _smoothed(job, files, options)
+    outcome = result.review(files.arrays.truth) if reviewed else result
+    maps = {name: getattr(result, name) for name in files.outputs}
+    valid = result.valid
+    files.write(
+        maps | {"labels": small_labels(result.labels, files.kind)}, None if valid.all() else valid, result.classes
+    )
+    return outcome, {}
+
+
+def _by_the_tile(job: Job, files: "Classified", options: dict[str, Any], reviewed: bool) -> Outcome:
+    from fieldwalk.cli.tiled import solve_and_write, workers_for
+
+    wanted = [*files.outputs, *["review"] * reviewed]
+    with workers_for(job) as compute:
+        result = _smoothed(replace(job, quiet=True), files, options)
+        pictures = [
+            result.tasks(*wanted, picture=number, truth=files.arrays.truth) for number in range(result.pictures)
+        ]
+        review, counts = solve_and_write(job, files, compute, pictures, (options, wanted), result.classes)
+    return replace(review, facts=result.summary()) if review else result, counts

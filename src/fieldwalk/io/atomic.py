@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +17,10 @@ OWNER = ContextVar("owner", default=_PROCESS)
 """Marks the unfinished files of one command, whichever process writes them."""
 FOLDERS: set[Path] = set()
 """Where the command writes."""
+MEMBERS = "fieldwalk_members"
+"""The attribute in which a Zarr group that we wrote lists what we put in it."""
+
+_SIDECARS = (".aux.xml", ".msk", ".ovr")  # GDAL lets these overrule a raster, so an old one's must go with it.
 
 
 def suffix_of(path: PathLike) -> str:
@@ -40,7 +44,7 @@ def _beside(path: Path) -> Path:
 def _partial(path: Path) -> Path:
     """A new, empty file beside `path`, or a folder for a Zarr array."""
     store = suffix_of(path) == ".zarr"
-    if path.is_dir() and not (store and _is_one_array(path)):
+    if path.is_dir() and not (store and _holds_one_result(path)):
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
     if path.exists() and not ((store or path.is_file()) and os.access(path, os.W_OK)):
         raise PermissionError(f"cannot write {path}: it is read-only, or not a plain file")
@@ -53,12 +57,14 @@ def _partial(path: Path) -> Path:
     return partial
 
 
-def _is_one_array(store: Path) -> bool:
-    """Whether a folder is a Zarr array, and so holds nothing else that replacing it would lose."""
+def _holds_one_result(store: Path) -> bool:
+    """Whether a folder is a Zarr array or a group as we wrote it, and so holds nothing that replacing it would lose."""
     described = store / "zarr.json"
-    return (store / ".zarray").exists() or (
-        described.exists() and json.loads(described.read_bytes()).get("node_type") == "array"
-    )
+    if not described.exists():
+        return (store / ".zarray").exists()
+    node = json.loads(described.read_bytes())
+    ours = {described.name, *node.get("attributes", {}).get(MEMBERS, ())}
+    return node.get("node_type") == "array" or (len(ours) > 1 and {path.name for path in store.iterdir()} <= ours)
 
 
 def check_writable(path: PathLike) -> None:
@@ -77,6 +83,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
         yield partial
         old = target.rename(_beside(target)) if partial.is_dir() and target.exists() else None
         partial.replace(target)
+        for ending in _SIDECARS:
+            Path(f"{target}{ending}").unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                Path(f"{partial}{ending}").rename(f"{target}{ending}")
         partial = old or partial
     finally:
         _remove(partial)

@@ -1,250 +1,175 @@
-"""Reading and writing images and volumes, with what their files say about where they are."""
+"""Reading and writing a raster, in the format that its file's name gives."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib import import_module
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.imaging.tiling import Window, shape_of
 from fieldwalk.io.atomic import PathLike, replacing, suffix_of
+from fieldwalk.io.raster import BANDS, Raster
+from fieldwalk.io.suffixes import GEOGRAPHIC, NIFTI, TIFF, sidecars, split_member
+from fieldwalk.io.windows import OnDemand
 from fieldwalk.models.checks import check_memory, real_array
 
-TIFF = (".tif", ".tiff")
-NIFTI = (".nii", ".nii.gz")
-EXACT = (*TIFF, *NIFTI, ".npy")
-"""The formats that hold any array's values as they are."""
-
-_GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
-_NO_DATA = 42113
+_EXTRAS = {"nifti": "medical", "labelled": "xarray", "stores": "xarray"}
+_COPIES = 3  # Of what is read: the decoder's, ours and one converted
 
 
-@dataclass(frozen=True)
-class Raster:
-    """A file's pixels. If it has channels, they are last, and alpha is not among them."""
-
-    values: Array
-    channels: bool | None
-    """Whether the last axis is channels, or None if the file does not say."""
-    alpha: Array | None = None
-    no_data: float | None = None
-    palette: Array | None = None
-    """If `values` are indices, their (count, 3) colours."""
-    spacing: tuple[float, ...] | None = None
-    geo_tags: list[Any] = field(default_factory=list)
-    nifti: Any = None
-
-    @property
-    def ndim(self) -> int:
-        """The number of spatial axes. A bare array's last axis is channels if it is at most four long."""
-        channels = self.values.ndim > 3 or (self.values.ndim == 3 and self.values.shape[-1] <= 4)
-        return self.values.ndim - (channels if self.channels is None else self.channels)
-
-    @property
-    def valid(self) -> Array:
-        """False where the file marks a pixel as having no data, or as fully transparent."""
-        blank = (self.values != self.values) | (self.no_data is not None and self.values == self.no_data)
-        blank = blank.all(axis=-1) if self.ndim < self.values.ndim else blank
-        return ~blank if self.alpha is None else ~blank & (self.alpha > 0)
-
-    @property
-    def colours(self) -> Array:
-        """The values, or their colours if they are indices."""
-        return self.values if self.palette is None else self.palette[self.values]
-
-
-def _with_alpha(values: Array, alpha: bool, **rest: Any) -> Raster:
-    colours = values[..., :-1] if alpha else values
-    single = alpha and colours.shape[-1] == 1
-    channels = rest.pop("channels") and not single
-    return Raster(colours[..., 0] if single else colours, channels, values[..., -1] if alpha else None, **rest)
-
-
-def _read_picture(path: Path) -> Raster:
-    with Image.open(path) as opened:
-        deep = opened.format == "PNG" and opened.mode[0] in "RL" and ";16" in str(opened.tile[0].args)
-        if deep:  # Pillow would keep only eight bits.
-            import imagecodecs
-
-            layers = np.moveaxis(imagecodecs.png_decode(path.read_bytes()), -1, 0)
-            planes = [Image.fromarray(layer) for layer in layers]
-            for plane in planes:
-                plane.info["exif"] = opened.getexif().tobytes()
-            values = np.dstack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes])
-            return _with_alpha(values, len(layers) in (2, 4), channels=True)
-        image = ImageOps.exif_transpose(opened)
-    if image.mode == "P":
-        palette = np.resize(np.array(image.getpalette(), np.uint8), (256, 3))
-        alpha = np.asarray(image.convert("RGBA"))[..., 3] if image.has_transparency_data else None
-        return Raster(np.asarray(image), False, alpha, palette=palette)
-    if image.mode not in ("L", "LA", "RGB", "RGBA", "I", "I;16", "F"):
-        image = image.convert("L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB")
-    return _with_alpha(np.asarray(image), image.mode.endswith("A"), channels=len(image.getbands()) > 1)
-
-
-def _read_tiff(path: Path, selection: tuple[slice, ...] | None) -> Raster:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        page = file.pages.first
-        if page.photometric in (0, 5, 8) or page.tags.valueof("Orientation", 1) != 1:
-            if selection:
-                raise ValueError("an inverted, turned, CMYK or Lab TIFF cannot be read by the tile")
-            return _read_picture(path)  # Inverted grey, CMYK, Lab and turned pictures, which Pillow puts right
-        pages = file.series if all(other.shape == series.shape for other in file.series) else [series]
-        if selection:
-            values = tifffile.imread(path, selection=selection)
-        else:
-            check_memory(3 * series.nbytes * len(pages), str(path))
-            values = np.stack([part.asarray() for part in pages]) if len(pages) > 1 else series.asarray()
-        axes = "Z" * (len(pages) > 1) + series.axes
-        bands = [axis for axis, name in enumerate(axes) if name in "SC"]
-        text = page.tags.valueof(_NO_DATA)
-        tags = [(tag.code, tag.dtype, tag.count, tag.value, True) for tag in page.tags if tag.code in _GEO_TAGS]
-        scale = page.tags.valueof(_GEO_TAGS[0])
-        return _with_alpha(
-            np.moveaxis(values, bands[-1], -1) if bands else values,
-            any(extra in (1, 2) for extra in page.extrasamples[-1:]),
-            channels=None if "Q" in axes and not bands else bool(bands),
-            no_data=None if text is None else float(text),
-            palette=(page.colormap.T >> 8).astype(np.uint8)
-            if page.photometric == 3 and page.colormap is not None
-            else None,
-            spacing=(abs(scale[1]), abs(scale[0])) if scale and values.ndim - len(bands) == 2 else None,
-            geo_tags=tags,
-        )
-
-
-def _nibabel() -> Any:
+def library(family: str) -> Any:
+    """A module of `formats`. Each is imported on first use, since its library takes a while."""
     try:
-        import nibabel
-    except ImportError:
-        raise ValueError("NIfTI files need nibabel: install fieldwalk with its 'medical' extra") from None
-    return nibabel
+        return import_module(f"fieldwalk.io.formats.{family}")
+    except ImportError as error:
+        if family not in _EXTRAS:
+            raise
+        raise ValueError(f"that needs {error.name}: install fieldwalk with its '{_EXTRAS[family]}' extra") from None
 
 
-def _read_nifti(path: Path) -> Raster:
-    image = _nibabel().load(path)
-    check_memory(16 * np.prod(image.shape, dtype=float), str(path))
-    values = np.array(image.dataobj)
-    values = values.reshape(*values.shape[:3], -1) if values.ndim > 3 else values
-    values = values[..., 0] if values.shape[3:] == (1,) else values
-    return Raster(values, values.ndim > 3, spacing=tuple(map(float, image.header.get_zooms()[:3])), nifti=image)
-
-
-def read_image(path: PathLike, selection: tuple[slice, ...] | None = None) -> Raster:
-    """Read anything that Pillow does, or a TIFF, NIfTI or NPY file. Of a TIFF, a `selection` will do."""
-    suffix = suffix_of(path)
-    path = Path(path)
-    path.open("rb").close()
+@contextmanager
+def _reading(source: PathLike) -> Iterator[None]:
     try:
-        if suffix == ".npy":
-            check_memory(2 * path.stat().st_size, str(path))
-            raster = Raster(np.array(np.load(path, mmap_mode="r")), None)
-        elif suffix in TIFF:
-            raster = _read_tiff(path, selection)
-        else:
-            raster = _read_nifti(path) if suffix in NIFTI else _read_picture(path)
-        real_array(raster.values, "it")
+        yield
     except MemoryError:
         raise
     except Exception as error:  # Each decoder has errors of its own for a damaged file.
-        raise ValueError(f"cannot read {path}: {error}") from None
-    return raster
+        raise ValueError(f"cannot read {source}: {error.__cause__ or error}") from None
 
 
-def read_flat(path: PathLike) -> Raster:
-    """`read_image`, for a file that must hold one 2D picture."""
-    if (raster := read_image(path)).ndim != 2:
-        raise ValueError(f"{path} should be one 2D picture, but has shape {raster.values.shape}")
-    return raster
-
-
-def marked(raster: Raster) -> Array:
-    """Where a mask is not zero, black or transparent."""
-    values = raster.colours if raster.palette is None or raster.colours.any() else raster.values
-    return (values.reshape(*raster.valid.shape, -1) != 0).any(axis=-1) & raster.valid
-
-
-def read_mask(path: Path, shape: tuple[int, ...]) -> Array:
-    """A mask of a given shape. A JPEG is never exactly black, so there it is the lighter pixels that count."""
-    raster = read_image(path)
-    if raster.values.shape[: len(shape)] != shape:
-        raise ValueError(f"{path} must have shape {shape}, not {raster.values.shape}")
-    raster = replace(raster, channels=raster.values.ndim > len(shape))
-    return marked(
-        replace(raster, values=raster.values > raster.values.max() / 2)
-        if suffix_of(path) in (".jpg", ".jpeg")
-        else raster
-    )
-
-
-def check_format(path: PathLike, formats: tuple[str, ...]) -> None:
-    if suffix_of(path) not in formats:
-        raise ValueError(f"cannot write {path}: its name must end in {', '.join(formats[:-1])} or {formats[-1]}")
-    if suffix_of(path) in NIFTI:
-        _nibabel()
-
-
-def tiff_tags(raster: Raster) -> list[Any]:
-    """Its georeferencing and its value for no data."""
-    return raster.geo_tags + ([] if raster.no_data is None else [(_NO_DATA, "s", 0, f"{raster.no_data:.17g}", True)])
-
-
-def _write_tiff(path: Path, raster: Raster) -> None:
-    import tifffile
-
-    values = raster.values
-    tags = tiff_tags(raster)
-    coloured = raster.channels and values.shape[-1] == 3
-    options: dict[str, Any] = {
-        "photometric": "rgb" if coloured else "minisblack",
-        "compression": "zlib",
-        "extratags": tags,
-    }
-    if raster.alpha is not None:
-        values = np.concatenate([values.reshape(*raster.alpha.shape, -1), raster.alpha[..., None]], axis=-1)
-        options["extrasamples"] = [0] * (values.shape[-1] - (4 if coloured else 2)) + [2]
-    if values.ndim > raster.ndim:
-        options["planarconfig"] = "contig" if values.shape[-1] > 1 else None
-    elif raster.palette is not None and values.dtype == np.uint8:
-        options |= {"photometric": "palette", "colormap": np.resize(raster.palette, (256, 3)).T.astype(np.uint16) * 257}
-    axes = "ZYX"[-raster.ndim :] + "S" * (values.ndim > raster.ndim)
-    tifffile.imwrite(path, values, metadata={"axes": axes}, **options)
-
-
-def _write_picture(path: Path, raster: Raster) -> None:
-    values = raster.values if raster.alpha is None else np.dstack([raster.values, raster.alpha])
-    if raster.palette is not None:
-        image = Image.fromarray(raster.values.astype(np.uint8))
-        image.putpalette(raster.palette.tobytes())
-        clear: dict[str, Any] = {} if raster.no_data is None else {"transparency": int(raster.no_data)}
-        image.save(path, **clear)
-    elif values.dtype == np.uint16 and values.ndim == 3:
-        import imagecodecs
-
-        path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(values)))
-    else:
-        Image.fromarray(values).save(path, quality=95)
-
-
-def write_image(path: PathLike, raster: Raster) -> None:
-    """Write atomically, in the format that the name gives, with the raster's georeferencing or affine."""
+def _open(path: Path, member: str) -> Raster:
     suffix = suffix_of(path)
+    if suffix == ".zarr":
+        return library("stores").read(path, member)
+    if suffix == ".nc":
+        return library("labelled").read(path, member)
+    if suffix == ".npz":
+        return library("arrays").read_npz(path, member)
+    if suffix == ".npy":
+        return library("arrays").read_npy(path)
+    if suffix == ".pfm":
+        return library("arrays").read_pfm(path)
+    if suffix in NIFTI:
+        return library("nifti").read(path)
+    owner = library("tiff").owner(path) if suffix in TIFF else "gdal" if suffix in GEOGRAPHIC else "pillow"
+    if owner == "gdal":
+        return library("gdal").read(path)
+    raster = library("pictures" if owner == "pillow" else "tiff").read(path)
+    if owner != "both" and not sidecars(path):
+        return raster
+    placed = library("gdal").read(path)
+    if raster.family == "tiff" and prod(raster.values.shape) == prod(placed.values.shape):
+        return placed
+    if raster.no_data is None and raster.mask is None and raster.values.shape == placed.values.shape:
+        raster = replace(raster, no_data=placed.no_data, mask=placed.mask and placed.mask[()])
+    return replace(raster, place=placed.place, spacing=raster.spacing | placed.spacing)
+
+
+def files_behind(path: Path) -> list[Path]:
+    """Every file on which an input's values depend: its sidecars, a mosaic's sources, or all of a Zarr store."""
+    file = split_member(path)[0]
+    if file.is_dir():
+        return sorted(file.rglob("*"))
+    if suffix_of(file) in GEOGRAPHIC:
+        with suppress(OSError):  # Reading it will name the fault.
+            return [each for each in library("gdal").files(file) if each.exists()]
+    return [file, *sidecars(file)] if file.exists() else []
+
+
+def open_raster(path: PathLike) -> Raster:
+    """A file's raster, with its axes as its library gives them. Most formats' values are not read yet."""
+    file, member = split_member(Path(path))
+    file.stat() if suffix_of(file) == ".zarr" else file.open("rb").close()  # These errors need no rewording.
+    with _reading(path):
+        raster = _open(file.absolute(), member)
+        stored = raster.values
+        real_array(np.empty(0, stored.dtype), "it")
+    dtype = stored.dtype.newbyteorder("=")
+
+    def read(window: Window) -> Array:
+        check_memory(_COPIES * prod(shape_of(window)) * dtype.itemsize, str(path))
+        with _reading(path):
+            return np.asarray(stored[window], dtype)
+
+    values = np.asarray(stored, dtype) if isinstance(stored, np.ndarray) else OnDemand(stored.shape, dtype, read)
+    no_data = raster.no_data
+    if no_data is not None and dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            no_data = float(dtype.type(no_data))
+    return replace(raster, values=values, no_data=no_data, source=str(path))
+
+
+def _marked(raster: Raster) -> Array:
+    """The values with `no_data` wherever there is none, and the next number wherever data happen to equal it."""
+    values = raster.values
+    no_data = values.dtype.type(raster.no_data)
+    clashes = replace(raster, mask=None, has_alpha=False).valid < raster.mask[..., 0]
+    if clashes.any() and not np.isnan(no_data):
+        towards = 1 if no_data <= 0 else -1
+        nearest = np.nextafter(no_data, towards) if values.dtype.kind == "f" else int(no_data) + towards
+        values = np.where(clashes[..., None] & (values == no_data), values.dtype.type(nearest), values)
+    return np.where(raster.mask, values, no_data)
+
+
+def _unscaled(raster: Raster) -> Array:
+    return np.where(raster.valid[..., None], raster.quantity, np.float32(np.nan))
+
+
+def _goes_to_gdal(raster: Raster) -> bool:
+    """Whether a TIFF is GDAL's to write: it has a place on a map, or a mask, which only GDAL's conventions hold."""
+    is_plain_picture = len(raster.shape) == 2 and raster.family not in ("imagej", "ome")
+    return raster.is_mapped or raster.family == "gdal" or (is_plain_picture and raster.mask is not None)
+
+
+def _fitted(raster: Raster, suffix: str) -> Raster:
+    """With whatever a format cannot hold folded into the values, or left out."""
+    if raster.no_data is not None and raster.mask is not None:
+        raster = replace(raster, values=raster.converted(_marked), mask=None)
+    has_one_scale = np.ptp(raster.scale) == np.ptp(raster.offset) == 0
+    holds_scale = _goes_to_gdal(raster) if suffix in TIFF else has_one_scale and suffix in (*NIFTI, ".nc", ".zarr")
+    if raster.is_scaled and not holds_scale:
+        values = raster.converted(_unscaled)
+        raster = replace(raster, values=values, scale=1.0, offset=0.0, no_data=np.nan, mask=None, has_alpha=False)
+    if raster.has_alpha and suffix in (".npy", ".pfm", *NIFTI):
+        layout = raster.layout if raster.bands > 1 else raster.layout.replace(BANDS, "")
+        raster = replace(raster, values=raster.converted(lambda part: part.stored), has_alpha=False, layout=layout)
+    return raster
+
+
+def _write(partial: Path, name: str, raster: Raster, variable: str) -> None:
+    suffix = suffix_of(name)
+    as_ome = ".ome." in name.lower()
+    if suffix in TIFF and _goes_to_gdal(raster):
+        library("gdal").write(partial, raster)
+    elif suffix in TIFF:
+        library("tiff").write(partial, raster, as_ome)
+    elif suffix in NIFTI:
+        library("nifti").write(partial, raster)
+    elif suffix == ".zarr":
+        library("stores").write(partial, raster, variable, as_ome)
+    elif suffix == ".nc":
+        library("labelled").write_netcdf(partial, raster, variable)
+    elif suffix == ".npy":
+        library("arrays").write_npy(partial, raster)
+    elif suffix == ".pfm":
+        library("arrays").write_pfm(partial, raster)
+    else:
+        library("pictures").write(partial, raster)
+        if raster.place and raster.is_mapped and raster.place.is_even:
+            library("gdal").write_sidecar(partial, raster.place)
+
+
+def write_raster(path: PathLike, raster: Raster, variable: str = "values") -> None:
+    """Write atomically, with as much of the raster as the format can hold. `variable` names it in a dataset."""
     with replacing(path) as partial:
-        if suffix == ".npy":
-            np.save(partial, raster.values)
-        elif suffix in TIFF:
-            _write_tiff(partial, raster)
-        elif suffix in NIFTI:
-            like = raster.nifti
-            nibabel = _nibabel()
-            affine = like.affine if like else np.diag([*(raster.spacing or ()), 1, 1, 1, 1][:4])
-            values = raster.values[:, :, None] if raster.channels and raster.ndim == 2 else raster.values
-            image = nibabel.Nifti1Image(values, affine, like.header if like else None, dtype=values.dtype)
-            image.header["cal_min"] = image.header["cal_max"] = 0
-            nibabel.save(image, partial)
-        else:
-            _write_picture(partial, raster)
+        try:
+            _write(partial, Path(path).name, _fitted(raster, suffix_of(path)), variable)
+        except ValueError as error:
+            raise ValueError(f"cannot write {path}: {error}") from None
+        except OSError as error:
+            raise OSError(f"cannot write {path}: {error.strerror or error.__cause__ or error}") from None

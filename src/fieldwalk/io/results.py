@@ -1,80 +1,119 @@
-"""A task's arrays as files, placed like the file they came from."""
+"""A task's arrays as files that take after its input: they keep its place, its axes and its lack of data."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.io.atomic import PathLike, suffix_of
-from fieldwalk.io.images import EXACT, Raster, write_image
+from fieldwalk.io.axes import with_roles
+from fieldwalk.io.images import library, write_raster
+from fieldwalk.io.raster import BANDS, UNNAMED, Raster
+from fieldwalk.io.suffixes import EXACT, NIFTI, TIFF
+from fieldwalk.io.windows import rearranged
 
-LABELS = (".png", *EXACT)
-QUANTITIES = (".png", ".pfm", *EXACT)
-PICTURES = (".png", ".jpg", ".jpeg", *EXACT)
-
-
-def check_holds(path: PathLike | None, ndim: int, like: Raster | None = None) -> None:
-    """Refuse a flat picture format for a volume, or for the pixels of `like` if it would lose some of them."""
-    if path is None or suffix_of(path) in EXACT:
-        return
-    png = suffix_of(path) == ".png"
-    if ndim != 2:
-        raise ValueError(f"cannot write {path}: a volume needs .tif, .npy or .nii")
-    if like and (like.colours.dtype.str[1:] not in ("u1", "u2")[: 1 + png] or like.colours.shape[2:] not in ((), (3,))):
-        raise ValueError(
-            f"cannot write {path}: it cannot hold {like.values.dtype} of shape {like.values.shape}; use .tif"
-        )
-    if like and like.alpha is not None and not png:
-        raise ValueError(f"cannot write {path}: it cannot hold transparency; use .png")
+NO_LABEL = -1
 
 
-def _placed(values: Array, like: Raster, **changes: object) -> Raster:
-    return replace(Raster(values, False, spacing=like.spacing, geo_tags=like.geo_tags, nifti=like.nifti), **changes)  # type: ignore[arg-type]
+def check_holds(path: PathLike | None, like: Raster, as_picture: bool = False) -> None:
+    """Before the work, refuse a format that cannot hold a result shaped `like` a raster, or `as_picture` its pixels."""
+    suffix = suffix_of(path) if path else ".npy"
+    problem = None
+    axes = len(like.shape) - sum(size == 1 for size in like.shape[:-2])
+    if suffix in (*NIFTI, ".nc", ".zarr"):
+        library("nifti" if suffix in NIFTI else "labelled")
+    if axes == 1 and suffix != ".npy":
+        problem = "a map with one axis needs .npy"
+    elif axes > 2 and suffix not in EXACT:
+        problem = "a volume needs .tif, .npy or .nii"
+    elif like.place and not like.place.is_even and suffix in TIFF:
+        problem = "the input's coordinates are unevenly spaced, which only .nc and .zarr can say"
+    elif as_picture and suffix not in EXACT:
+        colours = like.colours
+        dtypes = {".png": "?BH", ".pfm": "?BHhef"}.get(suffix, "?B")
+        if colours.dtype.char not in dtypes or colours.shape[-1] not in (1, 3):
+            problem = f"it cannot hold {colours.dtype} of shape {colours.shape}; use .tif"
+        elif suffix not in (".png", ".pfm") and (like.has_alpha or not like.valid.all()):
+            problem = "it cannot hold transparency; use .png"
+    if problem:
+        raise ValueError(f"cannot write {path}: {problem}")
 
 
-def write_quantity(path: PathLike, values: Array, like: Raster, picture: Array, valid: Array | None = None) -> None:
-    """Float32 values, with NaN where they are not `valid`; or for a PNG, `picture`."""
-    if suffix_of(path) == ".png":
-        write_image(path, Raster(picture, picture.ndim == 3))
-    elif valid is None or valid.all():
-        write_image(path, _placed(values.astype(np.float32), like))
+def _like(like: Raster, values: Any, valid: Any, **encoding: Any) -> Raster:
+    """`values` has the pixels of `like`, and perhaps bands. Only `encoding` says what its numbers mean."""
+    layout = like.layout
+    if values.ndim == len(like.shape):
+        layout = layout.replace(BANDS, "")
+    elif BANDS not in layout and values.shape[-1] > 1:
+        layout += BANDS
+    mask = None if valid is None or (isinstance(valid, np.ndarray) and valid.all()) else _with_band(like, valid)
+    plain: dict[str, Any] = {"no_data": None, "has_alpha": False, "scale": 1.0, "offset": 0.0, "palette": None}
+    return replace(like, values=_with_band(like, values), mask=mask, layout=layout, **plain | encoding)
+
+
+def _with_band(like: Raster, values: Any) -> Any:
+    return rearranged(values, like.axes[: values.ndim], like.axes)
+
+
+def write_array(path: PathLike, values: Array) -> None:
+    """A result that takes after no raster, as .npy or .tif."""
+    if suffix_of(path) == ".npy":
+        write_raster(path, Raster(values, UNNAMED[: values.ndim], layout=UNNAMED[: values.ndim]))
     else:
-        write_image(path, _placed(np.where(valid, values, np.nan).astype(np.float32), like, no_data=np.nan))
+        write_raster(path, with_roles(Raster(np.atleast_2d(values), UNNAMED[: max(values.ndim, 2)]), None))
 
 
-def write_probability(path: PathLike, values: Array, like: Raster, valid: Array | None = None) -> None:
-    """In a PNG, 255 is certainty."""
-    write_quantity(path, values, like, np.rint(255 * values).astype(np.uint8), valid)
+def write_quantity(path: PathLike | None, values: Any, like: Raster, valid: Any, variable: str) -> None:
+    """Float32, with NaN for no data. A PNG is coloured to look at."""
+    if path and suffix_of(path) == ".png":
+        from fieldwalk.display.colours import coloured
+
+        write_raster(path, _like(like, coloured(np.where(valid, values, np.min(values[valid], initial=np.inf))), valid))
+    elif path:
+        values = values.astype(np.float32, copy=False) if isinstance(values, np.ndarray) else values
+        raster = _like(like, values, valid)
+        write_raster(path, replace(raster, no_data=None if raster.mask is None else np.nan), variable)
 
 
-def write_confidence(path: PathLike | None, result: object, like: Raster, valid: Array | None = None) -> None:
-    """A result's confidence, which is only computed if `path` asks for it."""
+def write_probability(path: PathLike | None, values: Any, like: Raster, valid: Any, variable: str) -> None:
+    """As `write_quantity`, but a PNG is grey: 255 is certainty, and if any pixel has no data then that is 0."""
+    if path and suffix_of(path) == ".png":
+        raster = _like(like, np.rint(255 * np.nan_to_num(values[()])).astype(np.uint8), valid[()])
+        write_raster(path, replace(raster, no_data=None if raster.mask is None else 0))
+    else:
+        write_quantity(path, values, like, valid, variable)
+
+
+def in_smallest_dtype(labels: Array) -> Array:
+    return labels.astype(np.result_type(np.min_scalar_type(int(labels.min())), np.min_scalar_type(int(labels.max()))))
+
+
+def write_labels(path: PathLike | None, labels: Any, like: Raster, palette: Array | None) -> None:
+    """Numbers of classes or regions, in which signed ones mark no data with `NO_LABEL`. Several maps go first."""
     if path:
-        write_probability(path, result.confidence, like, valid)  # type: ignore[attr-defined]
+        raster = _like(like, labels, None, palette=palette, no_data=NO_LABEL if labels.dtype.kind == "i" else None)
+        if labels.ndim > len(like.shape):
+            raster = replace(raster, layout=BANDS + raster.layout.replace(BANDS, ""))
+        write_raster(path, raster, "labels")
 
 
-def blank_as_nan(probabilities: Array) -> Array:
-    """Probabilities, classes last, with NaN in place of the zeros that stand for no data."""
-    return np.where(probabilities.any(axis=-1, keepdims=True), probabilities, np.float32(np.nan))
+def write_picture(path: PathLike, colours: Array, like: Raster, valid: Array) -> None:
+    """A picture in the units of the input's `colours`."""
+    no_data = None if like.is_indexed or like.is_scaled else like.no_data
+    plain = replace(like, palette=None, scale=1.0, offset=0.0, no_data=no_data, has_alpha=False)
+    write_as_input(path, np.atleast_3d(colours), plain, valid, "synthesis")
 
 
-def write_class_probabilities(path: PathLike, probabilities: Array, class_axis: int | None, like: Raster) -> None:
-    """A NumPy file keeps their layout. Other formats have a band for each class, and NaN for no data."""
-    if class_axis is not None and suffix_of(path) != ".npy":
-        probabilities = blank_as_nan(np.moveaxis(probabilities, class_axis, -1))
-    write_image(path, _placed(probabilities, like, channels=class_axis is not None, no_data=np.nan))
-
-
-def write_labels(
-    path: PathLike, labels: Array, like: Raster, palette: Array | None, no_data: float | None = None
-) -> None:
-    """Labels as they are. A PNG holds them as indices into `palette`, or as grey levels."""
-    if suffix_of(path) != ".png":
-        write_image(path, _placed(labels, like, palette=palette if no_data != -1 else None, no_data=no_data))
-        return
-    indexed = palette is not None and labels.max() < 255 + (no_data != -1)
-    if np.isnan(labels).any() or labels.min() < -(no_data == -1) or labels.max() > 65535:
-        raise ValueError(f"cannot write {path}: a PNG holds whole numbers from 0 to 65535; use .tif")
-    values = labels.astype(int).astype(np.uint8 if indexed or 0 <= labels.min() <= labels.max() < 256 else np.uint16)
-    clear = 255 if no_data == -1 and labels.min() < 0 else None
-    write_image(path, Raster(values, False, palette=palette if indexed else None, no_data=clear))
+def write_as_input(path: PathLike | None, values: Any, like: Raster, valid: Any, variable: str) -> None:
+    """New stored numbers for the input: they keep its scale, its palette, its opacity and its mark for no data."""
+    if path:
+        encoding = {name: getattr(like, name) for name in ("no_data", "scale", "offset", "palette", "has_alpha")}
+        if like.no_data is not None and isinstance(valid, np.ndarray):
+            mask: Any = valid[..., None]  # Even if all are valid, since a new number may equal the mark.
+        else:
+            mask = None if like.has_alpha else _like(like, values, valid).mask
+        if like.has_alpha:
+            opacity = like.values[..., -1:]
+            values = np.concatenate([values, np.where(valid[..., None] & (opacity == 0), opacity.max(), opacity)], -1)
+        write_raster(path, replace(_like(like, values, None, **encoding), mask=mask), variable)

@@ -1,4 +1,4 @@
-"""Scribbles as people paint them: in colours, on a transparent layer or on a copy of the picture."""
+"""Masks, and scribbles as people paint them: in colours, on a transparent layer or on a copy of the picture."""
 
 from colorsys import rgb_to_hsv
 
@@ -6,7 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.io.images import Raster
+from fieldwalk.io.atomic import suffix_of
+from fieldwalk.io.raster import Raster
 from fieldwalk.tasks.images import as_channels
 
 _CHANGED = 0.16  # A pixel that differs from the picture by more than this was painted, not just recompressed.
@@ -19,9 +20,9 @@ def _rgb(raster: Raster) -> Array:
     return bands[..., :3] if bands.shape[-1] >= 3 else bands[..., :1].repeat(3, axis=-1)
 
 
-def _painted(layer: Array, alpha: Array | None, picture: Array) -> Array:
+def _painted(layer: Array, alpha: Array, picture: Array) -> Array:
     """Where there is paint: on a transparent layer, a copy of the picture, or a plain sheet."""
-    if alpha is not None and (alpha == 0).mean() > 0.1:
+    if (alpha == 0).mean() > 0.1:
         return alpha > alpha.max() / 2
     plain = np.median(layer[::4, ::4].reshape(-1, 3), axis=0)
     painted = min((abs(layer - ground).max(axis=-1) > _CHANGED for ground in (picture, plain)), key=np.count_nonzero)
@@ -30,21 +31,29 @@ def _painted(layer: Array, alpha: Array | None, picture: Array) -> Array:
     return painted
 
 
+def marked(mask: Raster) -> Array:
+    """Where a mask is not zero, black or transparent. A JPEG is never exactly black, so its lighter pixels count."""
+    is_shown = mask.family == "picture" and mask.colours.any()
+    values = mask.colours if is_shown else mask.quantity
+    threshold = values.max() / 2 if suffix_of(mask.source) in (".jpg", ".jpeg") else None
+    return (values != 0 if threshold is None else values > threshold).any(axis=-1) & mask.valid
+
+
 def read_strokes(strokes: Raster, image: Raster) -> tuple[Array, Array | None]:
     """Scribbles for `cutout`, and the colour of each of their numbers if they were painted.
 
     A single channel of whole numbers is taken as it is. Colours are numbered from 1, by hue starting at red, with
     greys last.
     """
-    values = strokes.values
-    shape = image.values.shape[: image.ndim]
-    if values.shape[: len(shape)] != shape or values.ndim > 3:
-        raise ValueError(f"the scribbles must be the image's size, {shape}, not {values.shape}")
-    numbered = values.shape == shape and strokes.palette is None and strokes.alpha is None
-    if len(shape) == 3 or (numbered and len(np.unique(values)) <= 2 * _MOST_COLOURS):
-        return np.where(strokes.valid, values, 0), None
+    shape = image.shape
+    numbers = strokes.quantity.round() if strokes.is_scaled else strokes.stored
+    is_painted = strokes.bands > 1 or strokes.has_alpha or (strokes.is_indexed and strokes.family == "picture")
+    if len(shape) == 3 and strokes.bands > 1:
+        raise ValueError(f"a volume's scribbles must be one band of class numbers, and {strokes.source} has more")
+    if len(shape) == 3 or not (is_painted or len(np.unique(numbers)) > 2 * _MOST_COLOURS):
+        return np.where(strokes.valid, numbers[..., 0], 0), None
     layer = _rgb(strokes)
-    painted = _painted(layer, strokes.alpha, _rgb(image))
+    painted = _painted(layer, strokes.values[..., -1] if strokes.has_alpha else strokes.valid, _rgb(image))
     # The rim of a stroke is blended with what is beneath, so colours are read where the paint is even.
     even = painted & (ndimage.morphological_gradient(layer * painted[..., None], (3, 3, 1)).max(axis=-1) < _ALIKE)
     patches, _ = ndimage.label(painted, np.ones((3, 3)))

@@ -18,6 +18,8 @@ from fieldwalk.models.factor_graph import FactorGraph
 MOST_BYTES = 2**29
 """The longest text that is read, after decompression."""
 
+_COMMENT = re.compile(r"#[^\r\n]*")  # The competitions have none, but pyAgrum and toulbar2 allow them.
+
 
 class _Words:
     """The words of a file, read in turn. Errors name the line."""
@@ -30,7 +32,7 @@ class _Words:
                 data = b"".join(islice(iter(lambda: file.read(2**20), b""), MOST_BYTES // 2**20 + 1))
             if len(data) > MOST_BYTES:
                 raise ValueError(f"{path} holds more than {MOST_BYTES // 2**20} MiB of text, which is the limit")
-            self.text = data.decode("utf-8-sig")
+            self.text = _COMMENT.sub("", data.decode("utf-8-sig"))
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{path} is not a whole gzip file: {error}") from None
         except UnicodeDecodeError as error:
@@ -109,8 +111,10 @@ def read_uai(path: PathLike) -> FactorGraph:
 def read_evidence(path: PathLike) -> list[tuple[int, int]]:
     """The (variable, label) pairs of an evidence file, in the layout of 2014 or of 2010."""
     words = _Words(path)
-    count = words.count("the number of observed variables") if words.words else 0
-    if words.words and len(words.words) != 1 + 2 * count:
+    if not words.words:
+        raise ValueError(f"{path} is empty; an evidence file that observes nothing holds the number 0")
+    count = words.count("the number of observed variables")
+    if len(words.words) != 1 + 2 * count:
         if count != 1:
             problem = (
                 f"this is neither {count} observations, which take {2 * count} more numbers, nor one sample of them"
@@ -142,7 +146,8 @@ def write_uai(path: PathLike, sizes: list[int], factors: list[tuple[tuple[int, .
 
 
 def write_map(path: PathLike, labels: Array) -> None:
-    _write_lines(path, [["MAP"], [labels.size, *labels.ravel().tolist()]])
+    """The file starts with the name of its task, which is its suffix: MAP or MPE."""
+    _write_lines(path, [[suffix_of(path)[1:].upper()], [labels.size, *labels.ravel().tolist()]])
 
 
 def write_mar(path: PathLike, marginals: Array, sizes: Array) -> None:

@@ -73,7 +73,7 @@ def _lines_along(scores: Any, axis: int) -> Array:
     return lines[np.isfinite(lines).all(axis=1) & (abs(lines) < 1e30).all(axis=1) & lines.any(axis=1)]
 
 
-def _summing_axis(scores: Any, axes: list[int]) -> int | None:
+def summing_axis(scores: Any, axes: list[int]) -> int | None:
     """The axis along which probabilities sum to 1, or else the only one along which they sum to a constant."""
     totals = {}
     for axis in axes[::-1]:
@@ -121,7 +121,7 @@ def _guide_readings(guide_shape: Sequence[int], batch_axis: int | None, channel_
     return readings
 
 
-def _is_enlargement(coarse: Sequence[int], shape: Sequence[int]) -> bool:
+def is_enlargement(coarse: Sequence[int], shape: Sequence[int]) -> bool:
     if len(coarse) == len(shape) == 2 and (coarse[0] - coarse[1]) * (shape[0] - shape[1]) < 0:
         return False  # One is upright and the other is not, so one is transposed.
     return len(coarse) == len(shape) and all(
@@ -139,7 +139,7 @@ def guide_axes(
         if axes.batch is None or guide_shape[axes.batch] == pictures
     ]
     exact = [axes for axes in readings if axes.spatial(guide_shape) == spatial]
-    larger = [axes for axes in readings if grow and _is_enlargement(spatial, axes.spatial(guide_shape))]
+    larger = [axes for axes in readings if grow and is_enlargement(spatial, axes.spatial(guide_shape))]
     if not exact and not larger:
         enlarged = f", or be at least {_MIN_ENLARGEMENT} times as large" * grow
         raise ValueError(f"guide must have shape {spatial}, bands apart{enlarged}, not {tuple(guide_shape)}")
@@ -189,7 +189,7 @@ def _find_class_axis(scores: Any, kind: str, batch: int | None, guides: list[tup
                 f"the rows of probabilities of shape {scores.shape} sum to 1; reshape them to (rows, columns, classes)"
             )
         return None
-    if kind == "probabilities" and (summing := _summing_axis(scores, axes)) is not None:
+    if kind == "probabilities" and (summing := summing_axis(scores, axes)) is not None:
         if summing in (axes[0], axes[-1]):
             return summing
         raise ValueError(
@@ -200,7 +200,7 @@ def _find_class_axis(scores: Any, kind: str, batch: int | None, guides: list[tup
     if len(fitting) == 1:
         return fitting[0]
     as_volume = Axes(None, batch).spatial(scores.shape)
-    flat = batch == 0 or (bool(guides) and not any(_is_enlargement(as_volume, shape) for shape in guides))
+    flat = batch == 0 or (bool(guides) and not any(is_enlargement(as_volume, shape) for shape in guides))
     if (found := _by_size(scores, axes, kind == "probabilities", flat)) is not None:
         return found
     raise ValueError(
@@ -240,8 +240,8 @@ def _check_class_axis(scores: Any, kind: str, axes: Axes) -> None:
     assert axes.planes is not None
     if axes.planes == axes.batch:
         raise ValueError("label_axis and batch_axis must be different axes")
-    if kind == "probabilities" and scores.shape[axes.planes] > 1 and _summing_axis(scores, [axes.planes]) is None:
-        summing = _summing_axis(scores, [axis for axis in range(scores.ndim) if axis not in axes])
+    if kind == "probabilities" and scores.shape[axes.planes] > 1 and summing_axis(scores, [axes.planes]) is None:
+        summing = summing_axis(scores, [axis for axis in range(scores.ndim) if axis not in axes])
         if summing is not None:
             raise ValueError(
                 f"probabilities of shape {scores.shape} sum to a constant along axis {summing}; "

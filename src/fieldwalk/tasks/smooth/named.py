@@ -8,7 +8,12 @@ from fieldwalk.tasks.smooth.axes import Axes
 
 _CLASS_NAMES = {"class", "classes", "label", "labels", "category", "band", "bands", "channel", "channels", "c"}
 _BATCH_NAMES = {"batch", "time", "t", "date", "year", "sample", "frame"}
-_SPATIAL_NAMES = {"x", "y", "z", "lat", "lon", "latitude", "longitude", "row", "col", "column", "plane", "depth"}
+_NAMES_ALONG = {
+    "X": {"x", "lon", "longitude", "rlon", "easting", "col", "column"},
+    "Y": {"y", "lat", "latitude", "rlat", "northing", "row"},
+    "Z": {"z", "plane", "depth"},
+}
+_SPATIAL_NAMES = set().union(*_NAMES_ALONG.values())
 _PLACE_ATTRIBUTES = ("crs", "transform", "grid_mapping")
 _COORDINATE_TOLERANCE = 0.1  # Of a pixel
 
@@ -22,6 +27,16 @@ def is_named(array: Any) -> bool:
 def fill_value(array: Any) -> Any:
     """The value that a named array's attributes give for no data, or None."""
     return array.attrs.get("_FillValue", array.attrs.get("nodata")) if is_named(array) else None
+
+
+def axis_letters(dims: Any, unknown: str) -> str:
+    """X, Y, Z, C or T for each dimension whose name says what it is, and otherwise its character of `unknown`."""
+    letters = ""
+    for dim, default in zip(dims, unknown):
+        meanings = (_NAMES_ALONG | {"C": _CLASS_NAMES, "T": _BATCH_NAMES}).items()
+        found = [letter for letter, names in meanings if str(dim).lower() in names and letter not in letters]
+        letters += found[0] if found else default
+    return letters
 
 
 def axis_number(array: Any, axis: Any, option: str) -> Any:

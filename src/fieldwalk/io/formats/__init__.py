@@ -1,0 +1,1 @@
+"""A thin reader and writer for each family of image formats, on the library that owns it."""
