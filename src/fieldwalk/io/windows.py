@@ -43,7 +43,7 @@ def rearranged(values: Any, axes: str, wanted: str, flipped: str = "") -> Any:
     sizes = dict(zip(axes, values.shape))
     shape = tuple(sizes.get(axis, 1) for axis in wanted)
     if isinstance(values, np.ndarray):
-        values = np.flip(values, [axes.index(axis) for axis in flipped])
+        values = np.flip(values, tuple(axes.index(axis) for axis in flipped))
         kept = [axes.index(axis) for axis in wanted if axis in axes]
         return np.moveaxis(values, kept, range(len(kept))).reshape(shape)
 

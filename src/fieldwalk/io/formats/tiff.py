@@ -1,5 +1,6 @@
 """Microscopy and plain TIFF files, by tifffile."""
 
+import logging
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ _GEOGRAPHIC_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformati
 _MICROMETRES = {"nm": 1e-3, "µm": 1, "um": 1, "micron": 1, "mm": 1e3, "cm": 1e4, "inch": 25400, "in": 25400, "m": 1e6}
 _WRITTEN_SIDE = 512
 _MAX_CLASSIC_BYTES = 2**31  # Half of what 32-bit offsets reach, which leaves room for data that do not compress
+
+# tifffile complains of spellings of no data that GDAL, which reads those files, understands.
+logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
 
 
 def _images(file: tifffile.TiffFile) -> list[Any]:
@@ -96,7 +100,7 @@ def read(path: Path) -> Raster:
             OnDemand(shape, series.dtype, read_values),
             axes=_letters(axes),
             family="imagej" if file.is_imagej else "ome" if file.is_ome else "tiff",
-            no_data=float(page.nodata) if _GDAL_NO_DATA in page.tags else None,
+            no_data=float(page.tags[_GDAL_NO_DATA].value) if _GDAL_NO_DATA in page.tags else None,
             has_alpha=page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)),
             palette=None if colours is None else (colours.T >> 8).astype(np.uint8),
             spacing=spacing,
