@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,11 @@ def dense_pictures(scene: Scene, terms: DenseTerms, run: Run) -> Iterator[tuple[
     scene.check_fits(classes, _BYTES_PER_SCORE * classes)
     for reader in scene.readers():
         patch = InMemory(scene.arrays, run.pool).patch(reader)
-        try:
-            marginals = unless_overdue(run, terms.marginals, patch, run.pool, winds_up=True)
-        except OutOfTime:
+        if run.time_limit < inf:  # The answer to fall back on is made first, while there is time.
             marginals = softmax(patch.scores, run.pool)
             marginals[:, ~patch.valid] = 0
+        with suppress(OutOfTime):
+            marginals = unless_overdue(run, terms.marginals, patch, run.pool, winds_up=True)
         yield patch, marginals
 
 
