@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
+import xarray
 import zarr
 from commands import listing, read, refusal, run
 from distributed import Client, LocalCluster
@@ -277,7 +278,7 @@ def test_volumes_and_batches_go_by_the_tile(solved):
     assert len(solved) > 1
     assert (tifffile.imread("out.ome.tif") != expected.labels).mean() < 0.001
     assert read("out.ome.tif").lengths == [3, 1, 1]
-    assert abs(nibabel.load("c.nii").get_fdata() - expected.confidence).mean() < 0.003
+    assert abs(nibabel.load("c.nii").get_fdata().T - expected.confidence).mean() < 0.003
     np.save("batch.npy", logits[:2])
     run("smooth", "batch.npy", "-o", "out.zarr", "--batch-axis", "0", "--tiled")
     assert (zarr.load("out.zarr") != fw.smooth(logits=logits[:2], batch_axis=0).labels).mean() < 0.001
@@ -359,3 +360,17 @@ def test_a_batch_that_would_lose_a_file_is_refused():
     assert "must be a folder" in refusal("segment", "*.png", "-o", "one.png")
     assert "no images" in refusal("segment", "*.gif", "-o", "out")
     assert listing() == ["a.jpg", "a.png"]
+
+
+def test_a_glob_names_a_variable_and_nnunets_scores_become_nifti(cluster):
+    logits = classified((12, 20, 22))[0]
+    xarray.Dataset(dict.fromkeys("ab", (("y", "x", "band"), logits[0]))).to_netcdf("scene.nc")
+    on_cluster = ["--scheduler", cluster.scheduler_address]
+    run("smooth", "*.nc/b", "-o", "out", *on_cluster)
+    assert np.array_equal(xarray.load_dataarray("out/scene.nc"), fw.smooth(logits=logits[0]).labels)
+    np.savez("case.npz", probabilities=special.softmax(logits, -1).T)
+    write_nifti("case_0000.nii.gz", logits[..., 0])
+    run("smooth", "*.npz", "--guide", "*_0000.nii.gz", "-o", "out", *on_cluster)
+    assert nibabel.load("out/case.nii.gz").shape == (12, 20, 22)
+    run("smooth", "scene.nc/a", "-o", "tiled.nc", *on_cluster)
+    assert np.array_equal(xarray.load_dataarray("tiled.nc"), xarray.load_dataarray("out/scene.nc"))

@@ -56,7 +56,8 @@ def plan(inputs: dict[str, Path], outputs: dict[str, Path], suffixes: dict[str, 
         for argument, candidates in partners.items():
             job[argument] = candidates.partner_of(file)
         for argument, path in outputs.items():
-            job[argument] = _output_path(_output_pattern(path, _suffix_for(file.path, suffixes[argument])), file)
+            suffix = _suffix_for([job[name] for name in inputs if job[name]], suffixes[argument])
+            job[argument] = _output_path(_output_pattern(path, suffix), file)
         jobs.append(job)
     _check_nothing_is_overwritten(jobs, list(inputs), list(outputs))
     return jobs
@@ -68,7 +69,8 @@ def output_folder(output: Path) -> Path:
 
 
 def _list_files(source: Path) -> list[_Listed]:
-    """The files of a folder or a glob, in order."""
+    """The files of a folder or a glob, in order. A glob may name an array in each, as `*.nc/scores` does."""
+    source, member = split_member(source)
     if source.is_dir():
         base = source
         paths = _images_in(source)
@@ -85,7 +87,7 @@ def _list_files(source: Path) -> list[_Listed]:
     files = []
     for path in sorted(set(paths)):  # A glob with two ** can find a file twice.
         name = _without_suffix(path.relative_to(base))
-        files.append(_Listed(path, name, matched=name.removeprefix(prefix).removesuffix(ending)))
+        files.append(_Listed(path / member, name, matched=name.removeprefix(prefix).removesuffix(ending)))
     return files
 
 
@@ -115,9 +117,11 @@ class _Partners:
         return self._by_name.get(file.name) or self._by_match.get(file.matched)
 
 
-def _suffix_for(source: Path, usual: str) -> str:
+def _suffix_for(sources: list[Path], usual: str) -> str:
     """The format of an output in a folder. Only a raster's depends on its input's."""
-    suffix = suffix_of(split_member(source)[0])
+    suffix, *others = (suffix_of(split_member(source)[0]) for source in sources)
+    if suffix == ".npz":  # nnU-Net's scores take their image's place.
+        suffix = next((other for other in others if other in NIFTI), suffix)
     if usual not in QUANTITIES:
         return usual
     if suffix in (*NIFTI, ".zarr", ".nc"):

@@ -29,6 +29,10 @@ from fieldwalk.models.checks import check_memory
 from fieldwalk.tasks.smooth.reader import Inputs
 
 _OPTIONS = re.compile(r"\b(label_axis|batch_axis|min_size)\b(=(\w+))?")
+_REWORDED = {
+    "pixels with -1": "pixels with -1 or --unknown",
+    "pass logits as logits": "give any logits to smooth --kind logits",
+}
 _STREAMED = (*TIFF, ".zarr")  # Other formats are written from memory.
 
 
@@ -42,9 +46,10 @@ def in_command_terms() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(
-            _OPTIONS.sub(option, str(error)).replace("pixels with -1", "pixels with -1 or --unknown")
-        ) from None
+        message = _OPTIONS.sub(option, str(error))
+        for in_a_call, in_a_command in _REWORDED.items():
+            message = message.replace(in_a_call, in_a_command)
+        raise ValueError(message) from None
 
 
 class Reading(NamedTuple):
@@ -128,11 +133,16 @@ class Classified:
         classes = partial(
             true_classes, palette=self.like.palette, in_colours=scores.in_colours, unknown=reading.unknown
         )
-        maps = (
-            raster and on_grid(raster, self.like).converted(convert)
-            for raster, convert in ((opened.mask, marked), (opened.known, classes), (opened.truth, classes))
+        mask, known, truth = (raster and on_grid(raster, self.like) for raster in opened[2:])
+        for other in filter(None, (mask, known)):
+            self.like = placed_by(other, self.like)
+        self.arrays: Inputs[Any] = Inputs(
+            scores.values,
+            guide and guide.converted(guide_values),
+            mask and mask.converted(marked),
+            known and known.converted(classes),
+            truth and truth.converted(classes),
         )
-        self.arrays = Inputs(scores.values, guide and guide.converted(guide_values), *maps)
         self.layout: dict[str, Any] = {
             "label_axis": None if self.kind == "labels" else -1,
             "batch_axis": stated_axis(self.like, BATCH),

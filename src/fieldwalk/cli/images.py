@@ -35,8 +35,8 @@ def stereo(
     count_or_range: Any = numbers(disparities, "--disparities")
     if count_or_range and len(count_or_range) == 1:
         count_or_range = count_or_range[0]
-    like = read_flat(left)
-    other = read_flat(right)
+    like = read_flat(left).with_rows_first()
+    other = read_flat(right).with_rows_first()
     results.check_holds(output, like)
     results.check_holds(confidence, like)
     # Each view has a place of its own, so a mask that serves both is matched to the right one by its shape alone.
@@ -132,10 +132,11 @@ def restore(
     to_fill = marked(read_beside(missing, raster)) if missing else np.zeros_like(valid)
     # The stored numbers are restored, so that the output can keep their scale.
     stored_noise = None if noise is None else noise / float(np.max(np.abs(raster.scale)))
+    stored, bands = (raster.stored, -1) if raster.bands > 1 else (raster.stored[..., 0], None)
     result = fw.restore(
-        raster.stored, missing=to_fill, mask=valid | to_fill, noise=stored_noise, channel_axis=-1, **job.options
+        stored, missing=to_fill, mask=valid | to_fill, noise=stored_noise, channel_axis=bands, **job.options
     )
-    results.write_as_input(output, result.image, raster, result.valid, "restored")
+    results.write_as_input(output, np.atleast_3d(result.image), raster, result.valid, "restored")
     if confidence:
         results.write_probability(confidence, result.confidence, raster, result.valid, "confidence")
     return result, {"input": image, "output": output}

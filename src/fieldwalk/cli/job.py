@@ -44,9 +44,11 @@ class Job:
     def check_paths(self, inputs: list[Path | None], *outputs: tuple[Path | None, tuple[str, ...]]) -> None:
         """Before any work: each (output, its allowed suffixes) must be writable, and no other path of the job."""
         from fieldwalk.io.atomic import check_writable
-        from fieldwalk.io.suffixes import check_format, split_member
+        from fieldwalk.io.images import files_behind
+        from fieldwalk.io.suffixes import check_format
 
-        taken = [split_member(path)[0] for path in inputs if path]
+        given = [path for path in inputs if path]
+        taken = given + [file for path in given if not path.is_dir() for file in files_behind(path)]
         for path, formats in (*outputs, (self.report, (".html", ".htm"))):
             if path:
                 for other in taken:

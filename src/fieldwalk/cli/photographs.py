@@ -35,7 +35,7 @@ def _read_photograph(path: Path, mask: Path | None, *outputs: Path | None) -> tu
     from fieldwalk.cli.rasters import read_flat, valid_pixels
     from fieldwalk.io.results import check_holds
 
-    raster = read_flat(path)
+    raster = read_flat(path).with_rows_first()
     for output in outputs:
         check_holds(output, raster)
     if raster.family == "array" and raster.axes_guessed and raster.bands in (2, 4):
@@ -83,7 +83,7 @@ def _read_depth_hint(path: Path, photograph: "Raster") -> Any:
 
     from fieldwalk.cli.rasters import read_beside, read_flat
 
-    raster = read_flat(path)
+    raster = read_flat(path).with_rows_first()
     if raster.place and photograph.place:
         raster = read_beside(path, photograph)
     if np.ptp(raster.colours[raster.valid], axis=-1).any():

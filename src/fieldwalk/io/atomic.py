@@ -45,7 +45,7 @@ def _partial(path: Path) -> Path:
     """A new, empty file beside `path`, or a folder for a Zarr array."""
     store = suffix_of(path) == ".zarr"
     if path.is_dir() and not (store and _holds_one_result(path)):
-        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+        raise IsADirectoryError(f"cannot write {path}: it is a folder, whose contents would be lost")
     if path.exists() and not ((store or path.is_file()) and os.access(path, os.W_OK)):
         raise PermissionError(f"cannot write {path}: it is read-only, or not a plain file")
     partial = _beside(path)

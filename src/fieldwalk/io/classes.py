@@ -95,7 +95,7 @@ def _guess_kind(raster: Raster, bands: int | None, batch: int | None, is_open: b
     if sample.bands > 1 and (not is_colour or (constant_sum(pixels) and len(np.unique(pixels)) > sample.bands)):
         raise ValueError(
             "the file has bands of whole numbers; say --kind probabilities if that is what they are, "
-            "or --label-axis none if they are a label volume's slices"
+            "--label-axis none if they are a label volume's slices, or --batch-axis if they are separate maps"
         )
     if sample.bands == 1 and not sample.is_indexed and _is_continuum(values):
         raise ValueError("the file has so many grey levels that it may be one class's probability; say --kind")
@@ -214,7 +214,7 @@ def _colours_of(raster: Raster) -> Array:
     if raster.bands != 3 or raster.values.dtype != np.uint8:
         raise ValueError(
             f"a label map has one band, or is 8-bit colour, but {raster.source} has {raster.bands} bands; "
-            "say --label-axis none if they are a volume's slices"
+            "say --label-axis none if they are a volume's slices, or --batch-axis if they are separate maps"
         )
     packed = np.zeros(0, int)
     for part in map(raster.read, blocks(raster.shape)):

@@ -38,6 +38,8 @@ def placed_by(guide: Raster, scores: Raster) -> Raster:
     shape = tuple(sizes.get(axis, size) for axis, size in zip(scores.axes, scores.values.shape))
     shrinkage = dict(zip(sizes, np.divide(_spatial_shape(scores), _spatial_shape(guide))))
     like = replace(scores, values=np.broadcast_to(np.zeros((), scores.values.dtype), shape), mask=None)
+    if shape != scores.values.shape:
+        like = replace(like, source=guide.source)
     if scores.place is None and (guide.place or (guide.lengths and not scores.lengths)):
         like = like.relettered(scores.spatial_axes, guide.spatial_axes)
         carried = ("family", "spacing", "unit", "place", "names", "header", "axes_guessed")

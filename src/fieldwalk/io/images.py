@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import UnidentifiedImageError
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.tiling import Window, shape_of
 from fieldwalk.io.atomic import PathLike, replacing, suffix_of
 from fieldwalk.io.raster import BANDS, Raster
-from fieldwalk.io.suffixes import GEOGRAPHIC, NIFTI, TIFF, sidecars, split_member
+from fieldwalk.io.suffixes import GEOGRAPHIC, NIFTI, TIFF, sidecars, split_member, world_names
 from fieldwalk.io.windows import OnDemand
 from fieldwalk.models.checks import check_memory, real_array
 
@@ -38,6 +39,8 @@ def _reading(source: PathLike) -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except UnidentifiedImageError:
+        raise ValueError(f"cannot read {source}: it is damaged, or in a format that fieldwalk does not know") from None
     except Exception as error:  # Each decoder has errors of its own for a damaged file.
         raise ValueError(f"cannot read {source}: {error.__cause__ or error}") from None
 
@@ -104,15 +107,17 @@ def open_raster(path: PathLike) -> Raster:
     return replace(raster, values=values, no_data=no_data, source=str(path))
 
 
-def _marked(raster: Raster) -> Array:
-    """The values with `no_data` wherever there is none, and the next number wherever data happen to equal it."""
+def _marked(raster: Raster, band_by_band: bool) -> Array:
+    """The values with `no_data` wherever there is none, and the next number wherever data would be taken for none."""
     values = raster.values
     no_data = values.dtype.type(raster.no_data)
-    clashes = replace(raster, mask=None, has_alpha=False).valid < raster.mask[..., 0]
-    if clashes.any() and not np.isnan(no_data):
+    clashes = values == no_data
+    if not band_by_band:
+        clashes &= ~replace(raster, mask=None, has_alpha=False).valid[..., None]
+    if clashes.any():
         towards = 1 if no_data <= 0 else -1
         nearest = np.nextafter(no_data, towards) if values.dtype.kind == "f" else int(no_data) + towards
-        values = np.where(clashes[..., None] & (values == no_data), values.dtype.type(nearest), values)
+        values = np.where(clashes, values.dtype.type(nearest), values)
     return np.where(raster.mask, values, no_data)
 
 
@@ -126,13 +131,34 @@ def _goes_to_gdal(raster: Raster) -> bool:
     return raster.is_mapped or raster.family == "gdal" or (is_plain_picture and raster.mask is not None)
 
 
-def _fitted(raster: Raster, suffix: str) -> Raster:
+def _is_ome(raster: Raster, name: str) -> bool:
+    return ".ome." in name.lower() or raster.family == "ome-zarr"
+
+
+def _holds_scale(raster: Raster, name: str) -> bool:
+    suffix = suffix_of(name)
+    if suffix in TIFF:
+        return _goes_to_gdal(raster)
+    if np.ptp(raster.scale) or np.ptp(raster.offset):
+        return False  # Only GDAL has one for each band.
+    if suffix in NIFTI:
+        return raster.no_data is None  # It would be scaled like any other number.
+    return suffix == ".nc" or (suffix == ".zarr" and not _is_ome(raster, name))
+
+
+def _fitted(raster: Raster, name: str) -> Raster:
     """With whatever a format cannot hold folded into the values, or left out."""
+    suffix = suffix_of(name)
+    dtype = raster.values.dtype
+    declares_value = suffix in (".nc", ".zarr") or (suffix in TIFF and not _goes_to_gdal(raster))
+    if raster.mask is not None and raster.no_data is None and declares_value and dtype.kind != "b":
+        unlikely = np.nan if dtype.kind == "f" else np.iinfo(dtype).min or np.iinfo(dtype).max
+        raster = replace(raster, no_data=unlikely)
     if raster.no_data is not None and raster.mask is not None:
-        raster = replace(raster, values=raster.converted(_marked), mask=None)
-    has_one_scale = np.ptp(raster.scale) == np.ptp(raster.offset) == 0
-    holds_scale = _goes_to_gdal(raster) if suffix in TIFF else has_one_scale and suffix in (*NIFTI, ".nc", ".zarr")
-    if raster.is_scaled and not holds_scale:
+        raster = replace(
+            raster, values=raster.converted(lambda part: _marked(part, band_by_band=declares_value)), mask=None
+        )
+    if raster.is_scaled and not _holds_scale(raster, name):
         values = raster.converted(_unscaled)
         raster = replace(raster, values=values, scale=1.0, offset=0.0, no_data=np.nan, mask=None, has_alpha=False)
     if raster.has_alpha and suffix in (".npy", ".pfm", *NIFTI):
@@ -143,7 +169,7 @@ def _fitted(raster: Raster, suffix: str) -> Raster:
 
 def _write(partial: Path, name: str, raster: Raster, variable: str) -> None:
     suffix = suffix_of(name)
-    as_ome = ".ome." in name.lower()
+    as_ome = _is_ome(raster, name)
     if suffix in TIFF and _goes_to_gdal(raster):
         library("gdal").write(partial, raster)
     elif suffix in TIFF:
@@ -168,8 +194,16 @@ def write_raster(path: PathLike, raster: Raster, variable: str = "values") -> No
     """Write atomically, with as much of the raster as the format can hold. `variable` names it in a dataset."""
     with replacing(path) as partial:
         try:
-            _write(partial, Path(path).name, _fitted(raster, suffix_of(path)), variable)
+            _write(partial, Path(path).name, _fitted(raster, Path(path).name), variable)
         except ValueError as error:
             raise ValueError(f"cannot write {path}: {error}") from None
         except OSError as error:
             raise OSError(f"cannot write {path}: {error.strerror or error.__cause__ or error}") from None
+    if (
+        raster.place
+        and raster.is_mapped
+        and suffix_of(path) not in TIFF
+        and any(map(Path.exists, world_names(Path(path))))
+    ):
+        with replacing(world_names(Path(path))[0]) as partial:  # An old one would overrule the place.
+            partial.write_text(library("gdal").world_file(raster.place))

@@ -16,6 +16,7 @@ SPATIAL = "ZYX"
 BANDS = "C"
 BATCH = "T"
 UNNAMED = "0123456789"
+MICROMETRES = {"nm": 1e-3, "µm": 1, "um": 1, "micron": 1, "mm": 1e3, "cm": 1e4, "inch": 25400, "in": 25400, "m": 1e6}
 
 
 class Place(NamedTuple):
@@ -61,6 +62,8 @@ class Raster:
     """The file's own word for each axis."""
     header: Any = None
     """Whatever else the family's writer carries over."""
+    meaning: dict[str, Any] = field(default_factory=dict)
+    """As `header`, but only for an output that holds the same quantity: its bands' names, its units and the like."""
     layout: str = ""
     """The axes in the file's order, with those of length 1 that `axes` leaves out. Outputs follow it."""
     axes_guessed: bool = False
@@ -178,6 +181,11 @@ class Raster:
             spacing=rekeyed(self.spacing),
             place=self.place and self.place._replace(steps=rekeyed(self.place.steps)),
         )
+
+    def with_rows_first(self) -> Raster:
+        """With the spatial axes in the order Z, Y, X, as every format but NIfTI and NetCDF has them."""
+        wanted = "".join(axis for axis in SPATIAL if axis in self.axes)
+        return self.turned(self.axes.translate(str.maketrans(self.spatial_axes, wanted)))
 
     def upright(self, orientation: int) -> Raster:
         """Turned as the Orientation tag of TIFF and EXIF asks."""

@@ -15,6 +15,16 @@ from fieldwalk.io.windows import rearranged
 
 NO_LABEL = -1
 
+# The fields of a raster that say what its numbers stand for, as they are when the numbers stand for themselves
+_PLAIN: dict[str, Any] = {
+    "no_data": None,
+    "has_alpha": False,
+    "scale": 1.0,
+    "offset": 0.0,
+    "palette": None,
+    "meaning": {},
+}
+
 
 def check_holds(path: PathLike | None, like: Raster, as_picture: bool = False) -> None:
     """Before the work, refuse a format that cannot hold a result shaped `like` a raster, or `as_picture` its pixels."""
@@ -33,7 +43,9 @@ def check_holds(path: PathLike | None, like: Raster, as_picture: bool = False) -
         colours = like.colours
         dtypes = {".png": "?BH", ".pfm": "?BHhef"}.get(suffix, "?B")
         if colours.dtype.char not in dtypes or colours.shape[-1] not in (1, 3):
-            problem = f"it cannot hold {colours.dtype} of shape {colours.shape}; use .tif"
+            problem = (
+                f"it cannot hold {'scaled ' * like.is_scaled}{like.values.dtype} of shape {colours.shape}; use .tif"
+            )
         elif suffix not in (".png", ".pfm") and (like.has_alpha or not like.valid.all()):
             problem = "it cannot hold transparency; use .png"
     if problem:
@@ -48,8 +60,7 @@ def _like(like: Raster, values: Any, valid: Any, **encoding: Any) -> Raster:
     elif BANDS not in layout and values.shape[-1] > 1:
         layout += BANDS
     mask = None if valid is None or (isinstance(valid, np.ndarray) and valid.all()) else _with_band(like, valid)
-    plain: dict[str, Any] = {"no_data": None, "has_alpha": False, "scale": 1.0, "offset": 0.0, "palette": None}
-    return replace(like, values=_with_band(like, values), mask=mask, layout=layout, **plain | encoding)
+    return replace(like, values=_with_band(like, values), mask=mask, layout=layout, **_PLAIN | encoding)
 
 
 def _with_band(like: Raster, values: Any) -> Any:
@@ -101,14 +112,14 @@ def write_labels(path: PathLike | None, labels: Any, like: Raster, palette: Arra
 def write_picture(path: PathLike, colours: Array, like: Raster, valid: Array) -> None:
     """A picture in the units of the input's `colours`."""
     no_data = None if like.is_indexed or like.is_scaled else like.no_data
-    plain = replace(like, palette=None, scale=1.0, offset=0.0, no_data=no_data, has_alpha=False)
+    plain = replace(replace(like, **_PLAIN), no_data=no_data)
     write_as_input(path, np.atleast_3d(colours), plain, valid, "synthesis")
 
 
 def write_as_input(path: PathLike | None, values: Any, like: Raster, valid: Any, variable: str) -> None:
     """New stored numbers for the input: they keep its scale, its palette, its opacity and its mark for no data."""
     if path:
-        encoding = {name: getattr(like, name) for name in ("no_data", "scale", "offset", "palette", "has_alpha")}
+        encoding = {name: getattr(like, name) for name in _PLAIN}
         if like.no_data is not None and isinstance(valid, np.ndarray):
             mask: Any = valid[..., None]  # Even if all are valid, since a new number may equal the mark.
         else:

@@ -17,6 +17,8 @@ LABELS = (".png", *EXACT)
 QUANTITIES = (".png", ".pfm", *EXACT)
 PICTURES = (".png", ".jpg", ".jpeg", ".pfm", *EXACT)
 
+_WITH_SIDECARS = (*TIFF, ".png", ".jpg", ".jpeg", ".gif", ".bmp")
+
 
 def split_member(path: Path) -> tuple[Path, str]:
     """A path such as `scene.zarr/scores` as its container and the name in it. Any other has no member."""
@@ -27,15 +29,19 @@ def split_member(path: Path) -> tuple[Path, str]:
     return path, ""
 
 
-def sidecars(path: Path) -> list[Path]:
-    """The files beside a picture from which GDAL takes its place, mask or scale."""
-    if suffix_of(path) not in (*TIFF, ".png", ".jpg", ".jpeg", ".gif", ".bmp"):
+def world_names(path: Path) -> list[Path]:
+    """The names under which GDAL looks for a picture's world file, in its order."""
+    if suffix_of(path) not in _WITH_SIDECARS:
         return []
     suffix = path.suffix[1:]
-    world_files = [
-        path.with_suffix(f".{ending}") for ending in (f"{suffix[:1]}{suffix[-1:]}w", f"{suffix}w", "wld", "tab")
-    ]
-    return [each for each in (*world_files, Path(f"{path}.aux.xml"), Path(f"{path}.msk")) if each.exists()]
+    return [path.with_suffix(f".{ending}") for ending in (f"{suffix[0]}{suffix[-1]}w", f"{suffix}w", "wld", "tab")]
+
+
+def sidecars(path: Path) -> list[Path]:
+    """The files beside a picture from which GDAL takes its place, mask or scale."""
+    if suffix_of(path) not in _WITH_SIDECARS:
+        return []
+    return [each for each in (*world_names(path), Path(f"{path}.aux.xml"), Path(f"{path}.msk")) if each.exists()]
 
 
 def check_format(path: PathLike, formats: tuple[str, ...]) -> None:

@@ -52,6 +52,7 @@ def write_npy(path: Path, raster: Raster) -> None:
 
 
 def write_pfm(path: Path, raster: Raster) -> None:
+    raster = raster.with_rows_first()
     values = rearranged(raster.values, raster.axes, raster.spatial_axes[-2:] + BANDS)[()]
     height, width, bands = values.shape
     header = f"P{'F' if bands == 3 else 'f'}\n{width} {height}\n-1.0\n"

@@ -17,6 +17,7 @@ from fieldwalk.imaging.tiling import Window, tiles
 from fieldwalk.io.raster import BANDS, Place, Raster
 from fieldwalk.io.windows import OnDemand, rearranged
 
+_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _WRITTEN_SIDE = 1024  # Whole tiles of the file, so that none is compressed twice
 _CACHE_BYTES = 2**26  # GDAL's own default is a twentieth of the machine's memory.
 _ROUNDED_NO_DATA = 1e30  # Files give a float's limit to only a few digits, and GDAL knows which values are meant.
@@ -82,6 +83,7 @@ def read(path: Path) -> Raster:
             palette=np.array(list(file.colormap(1).values()), np.uint8)[:, :3] if has_palette else None,
             spacing={axis: float(np.linalg.norm(step)) for axis, step in place.steps.items()} if place else {},
             place=place,
+            meaning={"colorinterp": file.colorinterp, "descriptions": file.descriptions, "units": file.units},
             header={"gcps": control_points, "rpcs": file.rpcs},
         )
     return raster
@@ -101,14 +103,21 @@ def write(path: Path, raster: Raster) -> None:
         options |= {"crs": raster.place.crs} | (
             {} if options.get("gcps") else {"transform": transform_of(raster.place)}
         )
+    meaning = raster.meaning if raster.family == "gdal" and len(raster.meaning.get("units", ())) == count else {}
+    is_rgb = meaning["colorinterp"][:3] == _RGB if meaning else raster.is_rgb
     options |= {
         "dtype": {"?": "uint8", "e": "float32"}.get(values.dtype.char, values.dtype.name),
         "nodata": raster.no_data,
-        "photometric": "rgb" if raster.is_rgb else "minisblack",
+        "photometric": "rgb" if is_rgb else "minisblack",
         "interleave": "pixel" if raster.layout[-1] == stacked[0] else "band",
     }
     storage = {"tiled": True, "compress": "deflate", "bigtiff": "if_safer"}
     with _opened(path, "w", driver="GTiff", count=count, height=height, width=width, **options, **storage) as file:
+        if meaning:
+            file.descriptions = [text or "" for text in meaning["descriptions"]]
+            file.units = [text or "" for text in meaning["units"]]
+            if count > 1:
+                file.colorinterp = meaning["colorinterp"]
         if raster.has_alpha:
             file.colorinterp = [*file.colorinterp[:-1], ColorInterp.alpha]
         if raster.is_scaled:
@@ -138,6 +147,14 @@ def _parts(values: Any, mask: Any, dtype: str) -> Iterator[tuple[Any, Array, Arr
 def _holds(file: Any, window: Any, bands: Array, valid: Array | None) -> bool:
     has_values = np.array_equal(file.read(window=window), bands, equal_nan=True)
     return has_values and (valid is None or np.array_equal(file.read_masks(1, window=window) > 0, valid))
+
+
+def world_file(place: Place) -> str:
+    """The six lines that give the steps, and the centre of the first pixel."""
+    centre = place.origin + (place.steps["X"] + place.steps["Y"]) / 2
+    return "".join(
+        f"{float(number)!r}\n" for point in (place.steps["X"], place.steps["Y"], centre) for number in point[:2]
+    )
 
 
 def write_sidecar(path: Path, place: Place) -> None:

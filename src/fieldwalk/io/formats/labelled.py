@@ -1,5 +1,7 @@
 """NetCDF files and Zarr groups that follow the CF conventions, by xarray."""
 
+import sys
+from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from fieldwalk.tasks.smooth.named import axis_letters
 
 _EVEN_TOLERANCE = 0.1  # Of a pixel
 _GRID_MAPPING = "spatial_ref"
+_MEANING = ("units", "long_name", "standard_name", "flag_values", "flag_meanings")
+_NETCDF_FILL = 9.969209968386869e36  # What the library stores in a float that was never written
 
 
 def read(path: Path, member: str, **options: Any) -> Raster:
@@ -30,9 +34,11 @@ def read(path: Path, member: str, **options: Any) -> Raster:
     attrs = array.attrs
     dtype = np.dtype(f"u{array.dtype.itemsize}") if attrs.get("_Unsigned") == "true" else array.dtype
     no_data = attrs.get("_FillValue", attrs.get("missing_value", attrs.get("nodata")))
-    axes = axis_letters(array.dims, UNNAMED)
+    if no_data is None and dtype.kind == "f" and path.is_file():
+        no_data = _NETCDF_FILL
+    axes = axis_letters([_usual_name(dim, coords.get(dim)) for dim in array.dims], UNNAMED)
     names = dict(zip(axes, map(str, array.dims)))
-    place = _place(names, coords)
+    place = _place(names, coords, attrs)
     units = {str(coords[names[axis]].attrs.get("units")).partition("_")[0] for axis in place.steps} if place else set()
     variable = array.variable
     return Raster(
@@ -49,10 +55,19 @@ def read(path: Path, member: str, **options: Any) -> Raster:
         place=place,
         names=names,
         header=coords,
+        meaning={key: np.asarray(attrs[key]).tolist() for key in _MEANING if key in attrs},
     )
 
 
-def _place(names: dict[str, str], coords: dict[Any, Any]) -> Place | None:
+def _usual_name(dim: Any, coord: Any) -> Any:
+    """A dimension's name, unless its coordinate says that it is x, y or time."""
+    attrs = {} if coord is None else coord.attrs
+    if " since " in str(attrs.get("units")):
+        return "time"
+    return attrs["axis"] if attrs.get("axis") in ("X", "Y", "T") else dim
+
+
+def _place(names: dict[str, str], coords: dict[Any, Any], attrs: dict[Any, Any]) -> Place | None:
     """From the coordinates of the pixels' centres."""
     origin = np.zeros(3)
     steps = {}
@@ -67,7 +82,7 @@ def _place(names: dict[str, str], coords: dict[Any, Any]) -> Place | None:
     if not steps.keys() >= {"X", "Y"}:
         return None
     crs = next((coord.attrs["crs_wkt"] for coord in coords.values() if "crs_wkt" in coord.attrs), None)
-    if crs:
+    if crs := crs or attrs.get("_CRS", {}).get("wkt"):  # The second is where GDAL puts it in a Zarr.
         import rasterio
 
         crs = rasterio.CRS.from_wkt(crs)
@@ -81,6 +96,8 @@ def described(raster: Raster) -> tuple[xarray.Dataset, list[str], dict[str, Any]
     sizes = {names[axis]: dict(zip(raster.axes, raster.values.shape)).get(axis, 1) for axis in raster.layout}
     given = raster.header if raster.family == "cf" else {}
     coords = {key: coord for key, coord in given.items() if coord.sizes.items() <= sizes.items()}
+    for coord in coords.values():
+        coord.encoding.pop("bounds", None)  # The cells' bounds are not carried over.
     place = raster.place
     if place and raster.is_mapped:
         for axis in set(raster.layout) & set(SPATIAL) & place.steps.keys():
@@ -91,7 +108,7 @@ def described(raster: Raster) -> tuple[xarray.Dataset, list[str], dict[str, Any]
             coords.setdefault(names[axis], xarray.Variable(names[axis], centres, {"axis": axis}))
         if place.crs and not any("crs_wkt" in coord.attrs for coord in coords.values()):
             coords[_GRID_MAPPING] = xarray.Variable((), 0, {"crs_wkt": place.crs.to_wkt()})
-    attrs = cf_attributes(raster)
+    attrs = cf_attributes(raster) | (raster.meaning if raster.family == "cf" else {})
     mappings = [key for key, coord in coords.items() if coord.attrs.keys() & {"crs_wkt", "grid_mapping_name"}]
     if mappings:
         attrs["grid_mapping"] = mappings[0]
@@ -113,5 +130,7 @@ def write_netcdf(path: Path, raster: Raster, variable: str) -> None:
     if "missing_value" in attrs:
         dataset[variable].attrs["_FillValue"] = dataset[variable].attrs.pop("missing_value")
     in_memory = BytesIO()  # HDF5 does not survive a full disk.
-    dataset.to_netcdf(in_memory, engine="h5netcdf", encoding={variable: {"zlib": True}})
+    dask = sys.modules.get("dask")  # Beside a cluster, xarray would ask it for a lock on a file that has no name.
+    with dask.config.set(scheduler="synchronous") if dask else nullcontext():
+        dataset.to_netcdf(in_memory, engine="h5netcdf", encoding={variable: {"zlib": True}})
     path.write_bytes(in_memory.getbuffer())

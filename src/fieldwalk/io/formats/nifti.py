@@ -8,8 +8,10 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.tiling import Window
-from fieldwalk.io.raster import BANDS, BATCH, UNNAMED, Place, Raster
+from fieldwalk.io.raster import BANDS, BATCH, MICROMETRES, UNNAMED, Place, Raster
 from fieldwalk.io.windows import OnDemand, rearranged
+
+_UNITS = {1: "micron", 1e3: "mm", 1e6: "meter"}  # By their length in micrometres
 
 
 def read(path: Path) -> Raster:
@@ -43,10 +45,11 @@ def read(path: Path) -> Raster:
 
 def write(path: Path, raster: Raster) -> None:
     is_nifti = raster.family == "nifti"
-    if not is_nifti:  # The array keeps its order, and the affine says which axis is which.
+    if raster.axes_guessed and not is_nifti:  # A bare array keeps its order.
         raster = raster.relettered(raster.spatial_axes, "XYZ"[: len(raster.spatial_axes)])
+    raster = raster.relettered("xyz", "XYZ")  # A single slice still has its thickness and its direction.
     others = BATCH * (BATCH in raster.axes) + BANDS * (raster.values.shape[-1] > 1)
-    spatial = "XYZ" if others or "Z" in raster.layout.upper() else "XY"
+    spatial = "XYZ" if others or "Z" in raster.layout else "XY"
     values = rearranged(raster.values, raster.axes, spatial + others)[()]
     values = values.astype({"?": np.uint8, "e": np.float32}.get(values.dtype.char, values.dtype), copy=False)
 
@@ -59,6 +62,8 @@ def write(path: Path, raster: Raster) -> None:
     kind = nibabel.Nifti2Image if isinstance(header, nibabel.Nifti2Header) else nibabel.Nifti1Image
     image = kind(values, None if is_nifti and not raster.place else affine, header, dtype=values.dtype)
     image.header["cal_min"] = image.header["cal_max"] = 0
+    if not is_nifti:
+        image.header.set_xyzt_units(_UNITS.get(MICROMETRES.get(raster.unit or "", 0), "unknown"))
     image.header.set_intent("none")
     image.header.set_slope_inter(np.max(raster.scale), np.max(raster.offset))
     nibabel.save(image, path)

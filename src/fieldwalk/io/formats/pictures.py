@@ -55,7 +55,7 @@ def _orientation(image: Image.Image) -> int:
 
 def write(path: Path, raster: Raster) -> None:
     """No data is transparent."""
-    raster = raster.read()
+    raster = raster.read().with_rows_first()
     raster = raster.turned("".join(axis for axis in raster.axes[:-1] if axis in raster.spatial_axes[-2:]) + "C")
     if raster.values.shape[-1] == 1:
         _write_one_band(path, raster)

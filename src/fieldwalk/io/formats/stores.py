@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 
 from fieldwalk.io.atomic import MEMBERS
-from fieldwalk.io.raster import BANDS, BATCH, SPATIAL, UNNAMED, Place, Raster
+from fieldwalk.io.raster import BANDS, BATCH, MICROMETRES, SPATIAL, UNNAMED, Place, Raster
 from fieldwalk.io.windows import OnDemand, blocks, rearranged
 from fieldwalk.tasks.smooth.named import axis_letters
 
@@ -53,20 +53,22 @@ def read(path: Path, member: str) -> Raster:
 
 
 def _named(array: Any, names: Any) -> Raster:
+    """No data and the scale are as CF has them."""
     axes = axis_letters(names or [""] * array.ndim, UNNAMED)
-    return Raster(OnDemand(array.shape, array.dtype, array.__getitem__), axes, names=dict(zip(axes, names or ())))
+    return Raster(
+        OnDemand(array.shape, array.dtype, array.__getitem__),
+        axes,
+        names=dict(zip(axes, names or ())),
+        no_data=array.attrs.get("missing_value", array.attrs.get("nodata")),
+        scale=array.attrs.get("scale_factor", 1.0),
+        offset=array.attrs.get("add_offset", 0.0),
+    )
 
 
 def _lone_array(array: Any) -> Raster:
-    """No data and the scale are as CF has them, and the place as GeoZarr's conventions do."""
+    """Its place is as GeoZarr's conventions have it."""
     attrs = array.attrs
-    raster = replace(
-        _named(array, _dimension_names(array)),
-        no_data=attrs.get("missing_value", attrs.get("nodata")),
-        scale=attrs.get("scale_factor", 1.0),
-        offset=attrs.get("add_offset", 0.0),
-        spacing=attrs.get("spacing", {}),
-    )
+    raster = replace(_named(array, _dimension_names(array)), spacing=attrs.get("spacing", {}))
     if "spatial:transform" not in attrs:
         return raster
     from fieldwalk.io.formats.gdal import map_place
@@ -85,24 +87,26 @@ def _ome_level(group: Any, image: dict[str, Any], level: dict[str, Any]) -> Rast
         scale = scale * step.get("scale", 1)
         shift = shift * step.get("scale", 1) + step.get("translation", 0)
     spatial = {axis: raster.axes.index(axis) for axis in SPATIAL if axis in raster.axes}
-    steps = {axis: scale[number] * np.eye(3)["XYZ".index(axis)] for axis, number in spatial.items()}
+    unit = _OME_UNITS.get(axes[-1].get("unit", ""))
+    micrometres = MICROMETRES.get(unit or "", 1)
+    steps = {axis: micrometres * scale[number] * np.eye(3)["XYZ".index(axis)] for axis, number in spatial.items()}
     origin = sum(steps[axis] * (shift[number] / scale[number] - 0.5) for axis, number in spatial.items())
     return replace(
         raster,
         family="ome-zarr",
-        spacing={axis: float(scale[number]) for axis, number in spatial.items()},
-        unit=_OME_UNITS.get(axes[-1].get("unit", "")),
+        spacing={axis: float(length) for axis, length in zip(raster.axes, scale)},
+        unit=unit,
+        header={axis["name"].lower(): axis["unit"] for axis in axes if "unit" in axis},
         place=Place("stage", np.asarray(origin), steps) if shift.any() else None,
     )
 
 
 def write(path: Path, raster: Raster, variable: str, as_ome: bool) -> None:
-    """An OME-Zarr image or an xarray group if the input was one, and otherwise a lone array."""
+    """An OME-Zarr image if that is asked for, an xarray group if the input was one, and otherwise a lone array."""
     from fieldwalk.io.formats import labelled
 
     layout = raster.layout
-    if as_ome or raster.family == "ome-zarr":
-        raster = raster.relettered(raster.spatial_axes, SPATIAL[-len(raster.spatial_axes) :])
+    if as_ome:
         layout = "".join(sorted(raster.layout, key=lambda axis: "TCZYX".index(axis.upper())))
         names: Any = list(layout.lower())
         attrs = labelled.cf_attributes(raster)
@@ -134,14 +138,18 @@ def write(path: Path, raster: Raster, variable: str, as_ome: bool) -> None:
 
 
 def _ome_description(raster: Raster, layout: str) -> dict[str, Any]:
-    units = [{"unit": long} for long, short in _OME_UNITS.items() if short == (raster.unit or "").replace("u", "µ")]
+    micrometres = MICROMETRES.get(raster.unit or "", 1)
+    units = dict(raster.header) if raster.family == "ome-zarr" else {}
+    for long, short in _OME_UNITS.items():
+        if MICROMETRES[short] == MICROMETRES.get(raster.unit or ""):
+            units |= dict.fromkeys("zyx", long)
     axes = []
-    for axis in layout.upper():
-        axes.append({"name": axis.lower(), "type": _OME_TYPES[axis]} | (units[0] if units and axis in SPATIAL else {}))
+    for name in layout.lower():
+        axes.append({"name": name, "type": _OME_TYPES[name.upper()]} | ({"unit": units[name]} if name in units else {}))
     scale = [raster.spacing.get(axis, 1.0) for axis in layout]
     steps = [{"type": "scale", "scale": scale}]
     if raster.place and raster.place.world == "stage":
-        centre = dict(zip("XYZ", raster.place.origin + sum(raster.place.steps.values()) / 2))
+        centre = dict(zip("XYZ", (raster.place.origin + sum(raster.place.steps.values()) / 2) / micrometres))
         steps.append({"type": "translation", "translation": [centre.get(axis, 0.0) for axis in layout.upper()]})
     return {
         "version": "0.5",

@@ -12,13 +12,13 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.tiling import Window, shape_of, tiles
-from fieldwalk.io.raster import BANDS, SPATIAL, UNNAMED, Raster
+from fieldwalk.io.raster import BANDS, MICROMETRES, SPATIAL, UNNAMED, Raster
 from fieldwalk.io.windows import OnDemand, rearranged
 
 _GDAL_METADATA = 42112
 _GDAL_NO_DATA = 42113
 _GEOGRAPHIC_TAGS = ("ModelPixelScaleTag", "ModelTiepointTag", "ModelTransformationTag", "RPCCoefficientTag")
-_MICROMETRES = {"nm": 1e-3, "µm": 1, "um": 1, "micron": 1, "mm": 1e3, "cm": 1e4, "inch": 25400, "in": 25400, "m": 1e6}
+_TIME_KEYS = ("finterval", "tunit", "fps", "TimeIncrement", "TimeIncrementUnit")
 _WRITTEN_SIDE = 512
 _MAX_CLASSIC_BYTES = 2**31  # Half of what 32-bit offsets reach, which leaves room for data that do not compress
 
@@ -50,11 +50,22 @@ def owner(path: Path) -> str:
         return "pillow" if is_scan or page.photometric in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB) else "tifffile"
 
 
+def _ome_pixels(file: tifffile.TiffFile) -> dict[str, str]:
+    element = ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")
+    return {} if element is None else element.attrib
+
+
+def _timing(file: tifffile.TiffFile) -> dict[str, Any]:
+    """What ImageJ or OME says of the time between frames."""
+    metadata = _ome_pixels(file) if file.is_ome else file.imagej_metadata or {}
+    return {key: metadata[key] for key in _TIME_KEYS if key in metadata}
+
+
 def _spacing(file: tifffile.TiffFile) -> tuple[dict[str, float], str | None]:
     if file.is_ome:
-        pixels: Any = ElementTree.fromstring(file.ome_metadata or "").find(".//{*}Pixels")
+        pixels = _ome_pixels(file)
         sizes = {axis: float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in SPATIAL}
-        units = {axis: pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in SPATIAL}
+        units: dict[str, Any] = {axis: pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in SPATIAL}
     else:
         page = file.pages.first
         imagej = file.imagej_metadata or {}
@@ -64,7 +75,7 @@ def _spacing(file: tifffile.TiffFile) -> tuple[dict[str, float], str | None]:
         units = {"X": unit, "Y": imagej.get("yunit", unit), "Z": imagej.get("zunit", unit)}
         if set(sizes.values()) == {1} and not imagej.get("unit"):
             return {}, None
-    micrometres = {axis: _MICROMETRES.get(unit or "", 1) for axis, unit in units.items()}
+    micrometres = {axis: MICROMETRES.get(unit or "", 1) for axis, unit in units.items()}
     return {axis: size * (micrometres[axis] / micrometres["X"]) for axis, size in sizes.items() if size}, units["X"]
 
 
@@ -105,6 +116,8 @@ def read(path: Path) -> Raster:
             palette=None if colours is None else (colours.T >> 8).astype(np.uint8),
             spacing=spacing,
             unit=unit,
+            header=_timing(file),
+            meaning={"photometric": "miniswhite"} if page.photometric == PHOTOMETRIC.MINISWHITE else {},
             names={letter: axis for letter, axis in zip(_letters(axes), axes) if axis != "Q"},
         )
         orientation = page.tags.valueof("Orientation", 1)
@@ -126,6 +139,7 @@ def _flavour(raster: Raster, as_ome: bool) -> str:
 def _appearance(raster: Raster, axes: str, flavour: str) -> dict[str, Any]:
     """tifffile's options for the bands, the opacity, the palette and no data."""
     options: dict[str, Any] = {"photometric": "rgb" if raster.is_rgb else "minisblack"}
+    options |= raster.meaning if raster.family == flavour == "tiff" else {}
     if axes.endswith(BANDS) or (axes.endswith("CYX") and flavour == "tiff"):
         options["planarconfig"] = "contig" if axes.endswith(BANDS) else "separate"
         if raster.has_alpha:
@@ -140,12 +154,12 @@ def _appearance(raster: Raster, axes: str, flavour: str) -> dict[str, Any]:
 
 def _calibration(raster: Raster, flavour: str) -> dict[str, Any]:
     """tifffile's options for the pixel size."""
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = dict(raster.header or {}) if flavour == raster.family else {}
     options: dict[str, Any] = {"metadata": metadata, "imagej": flavour == "imagej", "ome": flavour == "ome"}
     if flavour == "ome":
-        unit = "µm" if _MICROMETRES.get(raster.unit or "", 1) == 1 else raster.unit
-        for axis, length in raster.spacing.items():
-            metadata |= {f"PhysicalSize{axis}": length, f"PhysicalSize{axis}Unit": unit}
+        unit = "µm" if MICROMETRES.get(raster.unit or "", 1) == 1 else raster.unit
+        for axis in raster.spacing.keys() & set(SPATIAL):
+            metadata |= {f"PhysicalSize{axis}": raster.spacing[axis], f"PhysicalSize{axis}Unit": unit}
     elif raster.spacing.keys() >= {"X", "Y"}:
         options["resolution"] = (1 / raster.spacing["X"], 1 / raster.spacing["Y"])
         if flavour == "imagej":
@@ -157,8 +171,11 @@ def _calibration(raster: Raster, flavour: str) -> dict[str, Any]:
 
 def write(path: Path, raster: Raster, as_ome: bool) -> None:
     flavour = _flavour(raster, as_ome)
-    raster = raster.relettered(raster.spatial_axes, SPATIAL[-len(raster.spatial_axes) :])
-    order = raster.layout
+    in_files_order = "".join(axis for axis in raster.layout if axis in SPATIAL)
+    raster = raster.with_rows_first()
+    usual = SPATIAL[-len(raster.spatial_axes) :]
+    order = raster.layout.translate(str.maketrans(in_files_order, usual))
+    raster = raster.relettered(raster.spatial_axes, usual)
     if flavour != "tiff":
         order = "TZYXC" if raster.is_rgb or raster.has_alpha else "TZCYX"
     present = raster.axes if raster.values.shape[-1] > 1 else raster.axes.removesuffix(BANDS)

@@ -54,7 +54,7 @@ def named_axes(scores: Any, label_axis: Any, batch_axis: Any) -> tuple[Any, Any]
     batch_axis = axis_number(scores, batch_axis, "batch_axis")
     if not is_named(scores):
         return label_axis, batch_axis
-    names = [str(name).lower() for name in scores.dims]
+    names = ["time" if scores[dim].dtype.kind == "M" else str(dim).lower() for dim in scores.dims]
     given = [axis % len(names) for axis in (label_axis, batch_axis) if isinstance(axis, int)]
     others = [axis for axis, name in enumerate(names) if name not in _SPATIAL_NAMES and axis not in given]
     batches = [axis for axis in others if names[axis] in _BATCH_NAMES]
