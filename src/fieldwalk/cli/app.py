@@ -3,6 +3,7 @@
 Heavy imports are inside functions throughout this package, so that `--help` answers at once.
 """
 
+import gc
 import inspect
 import json
 import logging
@@ -40,6 +41,8 @@ _POLL_SECONDS = 0.1  # The longest that Ctrl-C waits
 _INTERRUPTED_STATUS = 130  # 128 + SIGINT, as shells report it
 _SHOW_CURSOR = "\x1b[?25h"
 _STDERR = 2
+# Imports make some 100,000 objects that are never garbage, and searching them as often as usual slows a small job.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _print_json(facts: dict[str, Any]) -> None:
@@ -126,6 +129,7 @@ def main() -> None:
     """The command runs on a second thread, so that this one can answer Ctrl-C even in a library's long call."""
     from fieldwalk.io.atomic import remove_unfinished
 
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         running = ThreadPoolExecutor(max_workers=1).submit(app, prog_name="fieldwalk")
         while not running.done():
@@ -134,6 +138,7 @@ def main() -> None:
         _kill_local_workers()
         remove_unfinished()
         _exit_interrupted()
+    gc.freeze()  # Or the interpreter would search all of them once more as it exits.
     running.result()
 
 

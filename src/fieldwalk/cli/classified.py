@@ -158,14 +158,11 @@ class Classified:
     def write(self, maps: dict[str, Any], valid: Any, classes: Array) -> None:
         """Each output, from the map of its name. `valid` may be None if every pixel has data."""
         like = self.like
+        path = self.outputs["labels"]
         if self.kind == "labels":
-            path = self.outputs["labels"]
             results.write_as_input(path, maps["labels"], self._with_a_mark(path, valid, classes), valid, "labels")
         else:
-            from fieldwalk.display.colours import label_colours
-
-            palette = label_colours() if len(classes) < 2**8 else None
-            results.write_labels(self.outputs["labels"], maps["labels"], like, palette)
+            results.write_labels(path, maps["labels"], like, _palette_for(path))
         if "confidence" in maps:
             results.write_probability(self.outputs["confidence"], maps["confidence"], like, valid, "confidence")
         if "probabilities" in maps:
@@ -187,6 +184,15 @@ class Classified:
         if valid is None or like.no_data is not None or holds_mask or keeps_codes or dtype.kind == "b":
             return like
         return replace(like, no_data=_free_code(dtype, classes))
+
+
+def _palette_for(path: Path) -> Array | None:
+    """Class numbers are signed, so only a PNG can give them colours. Those take a while to import."""
+    if suffix_of(path) != ".png":
+        return None
+    from fieldwalk.display.colours import label_colours
+
+    return label_colours()
 
 
 def _free_code(dtype: np.dtype, classes: Array) -> float | None:

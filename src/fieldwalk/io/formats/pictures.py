@@ -8,7 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.io.atomic import suffix_of
 from fieldwalk.io.raster import Raster
+from fieldwalk.io.suffixes import TIFF
 
 _KEPT_MODES = ("P", "L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 
@@ -26,8 +28,8 @@ def _is_deep_colour(image: Any) -> bool:
 
 
 def read(path: Path) -> Raster:
-    # Given a name, Pillow maps an uncompressed file into memory, and then scrambles one that is turned.
-    with path.open("rb") as file, Image.open(file) as opened:
+    # Given a name, Pillow maps an uncompressed TIFF into memory, and then scrambles one that is turned.
+    with path.open("rb") as file, Image.open(file if suffix_of(path) in TIFF else path) as opened:
         image: Image.Image = opened
         if opened.format in ("GIF", "PNG", "WEBP") and getattr(opened, "is_animated", False):
             raise ValueError("it has several frames; save one on its own, or all as a TIFF")
