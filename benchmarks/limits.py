@@ -79,8 +79,15 @@ MEMORY_MODELS = {
     "graph": lambda scale: graph(int(1e6 * scale**2)),
     "hub": lambda scale: wheel(int(1e6 * scale**2)),
 }
+
+
+def minimize_briefly(model):
+    """A graph has a time limit, since cuts at a hub of a million edges would take hours."""
+    fw.minimize(model, threads=1, time_limit=None if isinstance(model, fw.Grid) else 15)
+
+
 MEMORY_CALLS = {
-    "`minimize`": partial(fw.minimize, threads=1, max_sweeps=40, time_limit=20),
+    "`minimize`": minimize_briefly,
     "annealing": partial(fw.minimize, method="scanline", threads=1, max_sweeps=2),
     "`sample`": partial(fw.sample, threads=1, sweeps=8, warmup=2),
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from fieldwalk.models.checks import check_memory
 from fieldwalk.models.field import Lattice
+from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 
 # The memory of a sampler's chains of sites. A hub has its batches to itself, so each of its arcs takes sixteen lanes.
@@ -30,6 +31,14 @@ def max_degree(model: Model) -> int:
     """The most arcs at any one site."""
     edges = model.field.edges
     return 2 * len(edges.steps) if isinstance(edges, Lattice) else int(np.diff(edges.starts).max())
+
+
+def degree_within_borders(model: Model) -> float:
+    """`model.degree` without the arcs that lead off a grid, which are many on a thin one."""
+    if not isinstance(model, Grid):
+        return model.degree
+    shares = 1 - abs(np.array(model.offsets)) / model.shape  # Of the sites along each axis that have such an edge
+    return 2 * float(shares.prod(axis=1).sum())
 
 
 def chains_bytes(model: Model) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import LONG_WORK, WorkerPool
-from fieldwalk.models.footprint import check_room
+from fieldwalk.models.footprint import check_room, degree_within_borders
 from fieldwalk.models.model import Model
 from fieldwalk.models.subfield import count_arcs
 from fieldwalk.solvers.boykov_kolmogorov import Network, allocate_network, network_bytes
@@ -51,7 +51,7 @@ def _move_bytes(model: Model, n_nodes: float, n_edges: float) -> float:
 def cycle_bytes(model: Model) -> float:
     """The most memory that a cycle of expansions takes: that of a cut in which every candidate is a node."""
     n_nodes = min(int(np.count_nonzero(model.site_mask == 0)), _MAX_SITES_PER_CUT)
-    return _move_bytes(model, n_nodes, n_nodes * model.degree / 2)
+    return _move_bytes(model, n_nodes, n_nodes * degree_within_borders(model) / 2)
 
 
 class Outcome(NamedTuple):

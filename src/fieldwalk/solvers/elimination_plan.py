@@ -26,6 +26,7 @@ AXIS_SITE, AXIS_STRIDE = range(2)
 _NONE = -1  # In place of a bucket
 _WORK_PER_INPUT = 100  # Very roughly, in nanoseconds
 _WORD_BYTES = 8
+_WORDS_PER_BUCKET = 10  # Its ranges, and the counts that they are made from
 
 
 class Plan(NamedTuple):
@@ -235,10 +236,9 @@ def make_plan(terms: Terms, blocks: Sequence[Array], pool: WorkerPool) -> Plan:
 
     factor_axes = np.diff(terms.factors.starts)[buckets.sources[buckets.sources >= 0]].sum()
     n_axes = factor_axes + (n_members - 1).sum()
-    n_words = (
-        3 * len(buckets.sources) + 2 * n_axes + stride_limits[-1] + len(terms.factors.values) + max_message_entries
-    )
-    check_memory(_WORD_BYTES * n_words, "variable elimination on this model")
+    index_words = 4 * len(buckets.sources) + 2 * n_axes + stride_limits[-1] + len(buckets.members)
+    n_words = index_words + _WORDS_PER_BUCKET * len(buckets.sites) + max_message_entries
+    check_memory(terms.n_bytes + _WORD_BYTES * n_words, "variable elimination on this model")
     plan = Plan(
         blocks=buckets.blocks,
         cliques=buckets.cliques,

@@ -6,9 +6,9 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.models.checks import check_memory
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.factors import Factors, Hypergraph, factors_of
+from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.ordering import Neighbours
 
@@ -68,11 +68,11 @@ class Terms:
     """A model as a list of factors, its unary costs included. Listing a large one may raise `OutOfTime`."""
 
     def __init__(self, model: Model, pool: WorkerPool) -> None:
-        n_bytes = _terms_bytes(model)
-        check_memory(n_bytes, "a table for every edge of this model")
+        self.n_bytes = _terms_bytes(model)
+        check_room(model, self.n_bytes, "a table for every edge of this model")
 
         def check_time() -> None:
-            if n_bytes > _MAX_QUICK_BYTES and pool.overdue():
+            if self.n_bytes > _MAX_QUICK_BYTES and pool.overdue():
                 raise OutOfTime
 
         field = model.field

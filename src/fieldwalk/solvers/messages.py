@@ -15,7 +15,7 @@ from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.costs import LinearCost
 from fieldwalk.models.effort import message_pass_effort
 from fieldwalk.models.field import Lattice
-from fieldwalk.models.footprint import check_room, max_degree
+from fieldwalk.models.footprint import check_room, degree_within_borders, max_degree
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.solvers.graph_layout import lay_out_graph
@@ -35,7 +35,8 @@ _FLOAT_BYTES = 4
 # The memory of a layout, besides unary costs and messages
 _GRID_BYTES_PER_LANE = 10  # Its site, its margin and a share of its links
 _GRAPH_BYTES_PER_SITE = 20
-_GRAPH_BYTES_PER_ARC = 28
+_GRAPH_BYTES_PER_ARC = 24
+_NUMBERING_BYTES_PER_ARC = 4  # Those of dead sites included
 _MAX_SHARED_WORKSPACE_BYTES = 2**28  # A workspace holds all of a hub's messages, so fewer workers take such a model.
 
 
@@ -58,8 +59,12 @@ def message_bytes(model: Model) -> float:
         message_and_weight = unary_row + _FLOAT_BYTES
         return n_lanes * (_GRID_BYTES_PER_LANE + unary_row + message_and_weight * model.degree / 2)
     message_row = _FLOAT_BYTES * whole_quads(model.n_labels)
-    per_site = _GRAPH_BYTES_PER_SITE + unary_row + model.degree * (_GRAPH_BYTES_PER_ARC + message_row / 2)
-    return np.count_nonzero(model.site_mask == 0) * per_site + _workspace_bytes(model.n_labels, max_degree(model))
+    per_site = (
+        _GRAPH_BYTES_PER_SITE + unary_row + degree_within_borders(model) * (_GRAPH_BYTES_PER_ARC + message_row / 2)
+    )
+    live_bytes = np.count_nonzero(model.site_mask == 0) * per_site
+    numbering_bytes = _NUMBERING_BYTES_PER_ARC * len(model.site_mask) * model.degree
+    return live_bytes + numbering_bytes + _workspace_bytes(model.n_labels, max_degree(model))
 
 
 class Messages:

@@ -26,6 +26,7 @@ from fieldwalk.mcmc.contract import State
 from fieldwalk.mcmc.kernels.scanline import MOVES, Scanline
 from fieldwalk.models.costs import FORBIDDEN, QuadraticCost
 from fieldwalk.models.footprint import check_room
+from fieldwalk.models.grid import Grid
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.models.subfield import subfield, with_neighbours
 from fieldwalk.solvers.cuts import Cuts, cycle_bytes
@@ -259,6 +260,9 @@ class Hybrid:
         if self._near_warm_start():
             assert self.warm_start is not None
             self._expand_near_changes(self.warm_start)
+            return
+        is_chain = isinstance(self.model, Grid) and len(self.model.axes) == 1
+        if is_chain and not self._gap_exceeds(CLOSED_GAP):  # Messages are exact on a chain.
             return
         if isinstance(self.model.field.cost, QuadraticCost) and self.model.n_labels > _MAX_QUADRATIC_LABELS:
             return
