@@ -16,6 +16,7 @@ SECTIONS = [
     "startup",
     "sweeps",
     "graph_cuts",
+    "min_cuts",
     "paper",
     "large",
     "uai",

@@ -6,6 +6,11 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_flow
 
 import fieldwalk as fw
+from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.solvers.flow.boykov_kolmogorov import SINK, augment_paths
+from fieldwalk.solvers.flow.network import allocate_network, build_arcs, reverse
+from fieldwalk.solvers.flow.pseudoflow import push_excesses
 
 
 def scipy_maximum_flow(edges, capacities, source, sink):
@@ -46,3 +51,73 @@ def test_sides_directions_and_infinite_capacities():
 def test_bad_capacities_are_named(capacity):
     with pytest.raises(ValueError, match=r"capacities\[1\]"):
         fw.min_cut(edges=[[0, 1], [1, 0]], capacities=[1, capacity], source=[1, 0], sink=[0, 1])
+
+
+@kernel
+def _by_pseudoflow_alone(task_counters, worker, network, turned, is_maximal):
+    n_nodes = len(network.excess)
+    build_arcs(task_counters, network, n_nodes, len(network.ends))
+    is_maximal[0] = augment_paths(task_counters, network, n_nodes, 0.0)
+    if turned:
+        reverse(network, n_nodes)
+    push_excesses(task_counters, network, n_nodes)
+    if turned:
+        reverse(network, n_nodes)
+    is_maximal[1] = augment_paths(task_counters, network, n_nodes, 0.0)
+
+
+def random_network(rng):
+    """A random graph, a strongly tied grid or a long path, with one-way arcs and nodes that no terminal touches."""
+    kind = rng.choice(["graph", "grid", "path"])
+    side = rng.integers(2, 25)
+    nodes = np.arange(side**2).reshape(side, side)
+    edges = {
+        "graph": rng.integers(0, nodes.size, (3 * nodes.size, 2)),
+        "grid": np.concatenate([np.stack([each[:-1], each[1:]], -1).reshape(-1, 2) for each in (nodes, nodes.T)]),
+        "path": np.column_stack([nodes.ravel()[:-1], nodes.ravel()[1:]]),
+    }[kind]
+    edges = edges[edges[:, 0] != edges[:, 1]]
+    capacities = rng.integers(0, rng.choice([3, 20, 200]), edges.shape)
+    excess = rng.integers(-20, rng.integers(10, 30), nodes.size) * (rng.random(nodes.size) < rng.choice([0.02, 0.3, 1]))
+    return edges, capacities, excess
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_pseudoflow_alone_leaves_no_path_and_gives_the_minimum_cut(turned):
+    rng = np.random.default_rng(0)
+    had_paths = 0
+    for _ in range(150):
+        edges, capacities, excess = random_network(rng)
+        network = allocate_network(len(excess), len(edges))
+        network.excess[:] = excess
+        network.ends[:] = edges
+        network.capacities[:] = capacities
+        is_maximal = np.zeros(2, bool)
+        WorkerPool(1).run(_by_pseudoflow_alone, network, turned, is_maximal, work=0, tasks=1)
+        had_paths += not is_maximal[0]
+        assert is_maximal[1]
+        assert (network.arcs["residual"] >= 0).all()
+
+        side = network.nodes["tree"][:-1] == SINK
+        first, second = side[edges].T
+        value = np.where(side, excess, -excess).clip(0).sum()
+        value += capacities[second > first, 0].sum() + capacities[first > second, 1].sum()
+        assert value == scipy_maximum_flow(edges, capacities, excess.clip(0), (-excess).clip(0))
+    assert had_paths > 100  # So a pseudoflow that did nothing would fail.
+
+
+@pytest.mark.parametrize("bias", [-1, 0, 1])
+def test_a_strongly_smoothed_volume(bias):
+    rng = np.random.default_rng(0)
+    nodes = np.arange(24**3).reshape(24, 24, 24)
+    turns = [np.moveaxis(nodes, axis, 0) for axis in range(3)]
+    edges = np.concatenate([np.stack([each[:-1], each[1:]], -1).reshape(-1, 2) for each in turns])
+    excess = (rng.normal(0, 100, nodes.shape) + 30 * np.sign(nodes - nodes.mean()) + 3 * bias).astype(int).ravel()
+    capacities = np.full(edges.shape, 300)
+    terminals = excess.clip(0), (-excess).clip(0)
+    flow = scipy_maximum_flow(edges, capacities, *terminals)
+    assert fw.min_cut(edges, capacities, *terminals).value == flow
+    scaled = (np.pi * values for values in (capacities, *terminals))
+    assert fw.min_cut(edges, *scaled).value == pytest.approx(np.pi * flow, rel=1e-12)
+    unary = np.stack(terminals[::-1], -1).reshape(*nodes.shape, 2)
+    assert fw.minimize(fw.Grid(unary, fw.Potts(300))).energy == flow

@@ -11,7 +11,7 @@ from fieldwalk.compute.workers import LONG_WORK, WorkerPool
 from fieldwalk.models.footprint import check_room, degree_within_borders
 from fieldwalk.models.model import Model
 from fieldwalk.models.subfield import count_arcs
-from fieldwalk.solvers.boykov_kolmogorov import Network, allocate_network, network_bytes
+from fieldwalk.solvers.flow.network import Network, allocate_network, network_bytes
 from fieldwalk.solvers.move_network import (
     EXPAND,
     FUSE,

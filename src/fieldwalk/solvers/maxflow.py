@@ -15,7 +15,9 @@ from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import pieces
 from fieldwalk.models.checks import check_memory, real_array
 from fieldwalk.models.edges import check_pairs
-from fieldwalk.solvers.boykov_kolmogorov import SINK, Network, allocate_network, find_cut, network_bytes
+from fieldwalk.solvers.flow.boykov_kolmogorov import SINK
+from fieldwalk.solvers.flow.cut import find_cut
+from fieldwalk.solvers.flow.network import Network, allocate_network, network_bytes
 
 # An infinite capacity is replaced by this multiple of the sum of the finite ones, so that flows can be subtracted.
 _INFINITY_FACTOR = 1e10
@@ -121,7 +123,7 @@ def _cut_value(pairs: Array, capacities: Array, from_source: Array, to_sink: Arr
 def min_cut(
     edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike, *, time_limit: float | None = None
 ) -> Cut:
-    """The cheapest way to separate a source from a sink, by Boykov and Kolmogorov's algorithm [1]_.
+    """The cheapest way to separate a source from a sink, by augmenting paths [1]_ and pseudoflow [2]_.
 
     Parameters
     ----------
@@ -149,6 +151,8 @@ def min_cut(
     ----------
     .. [1] Y. Boykov and V. Kolmogorov, "An experimental comparison of min-cut/max-flow algorithms for energy
        minimization in vision", IEEE Transactions on Pattern Analysis and Machine Intelligence, 2004.
+    .. [2] D. S. Hochbaum, "The pseudoflow algorithm: a new algorithm for the maximum-flow problem", Operations
+       Research, 2008.
 
     Examples
     --------

@@ -20,7 +20,9 @@ from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.workers import stopped
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour, unary_cost
-from fieldwalk.solvers.boykov_kolmogorov import SINK, Network, find_cut
+from fieldwalk.solvers.flow.boykov_kolmogorov import SINK
+from fieldwalk.solvers.flow.cut import find_cut
+from fieldwalk.solvers.flow.network import Network
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 
 EXPAND, SWAP, FUSE = range(3)

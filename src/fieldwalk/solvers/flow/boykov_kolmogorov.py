@@ -7,14 +7,12 @@ reduced by the smallest residual capacity on its path, so one arc reaches exactl
 The clock counts augmentations. A node's `timestamp` says when its `depth` was last known to be right.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, routine
 from fieldwalk.compute.workers import stopped
-from fieldwalk.models.checks import check_size
+from fieldwalk.solvers.flow.network import Network
 
 # A node's `tree`
 SOURCE = 0
@@ -28,100 +26,6 @@ _ORPHAN = -2
 _INACTIVE = -1  # In place of `next_active`
 _NO_PATH = 0  # In place of a depth. A terminal's children have a depth of 1.
 _INFINITE_DEPTH = 2**31
-
-_NODE = np.dtype(
-    [
-        ("excess", "f8"),  # The residual capacity from the source if positive, or to the sink if negative
-        ("first_arc", "u4"),  # The node's arcs run up to the next node's first.
-        ("parent_arc", "i4"),  # From this node to its parent
-        ("next_active", "i4"),
-        ("timestamp", "u4"),
-        ("depth", "u4"),
-        ("tree", "u4"),
-    ],
-    align=True,
-)
-_ARC = np.dtype([("residual", "f8"), ("head", "u4"), ("twin", "u4")], align=True)
-
-
-class Network(NamedTuple):
-    """The arrays of a flow network. Fill in `excess`, `ends` and `capacities`, and call `find_cut`."""
-
-    excess: Array
-    """Each node's capacity from the source, less that to the sink."""
-    ends: Array
-    """(edges, 2)"""
-    capacities: Array
-    """(edges, 2): from each edge's first end to its second, and back."""
-    nodes: Array
-    """One for each node, then a sentinel, which ends the last node's arcs and heads the queue of active nodes."""
-    arcs: Array
-    orphans: Array
-    """A circular queue."""
-
-
-def network_bytes(n_nodes: float, n_edges: float) -> float:
-    """The memory of a `Network`."""
-    per_node = 8 + _NODE.itemsize + 4  # `excess`, `nodes` and `orphans`
-    per_edge = 8 + 16 + 2 * _ARC.itemsize  # `ends`, `capacities` and `arcs`
-    return n_nodes * per_node + n_edges * per_edge
-
-
-def allocate_network(max_nodes: int, max_edges: int) -> Network:
-    check_size(max_nodes + 2 * max_edges, 1)
-    return Network(
-        excess=np.empty(max_nodes),
-        ends=np.empty((max_edges, 2), np.uint32),
-        capacities=np.empty((max_edges, 2)),
-        nodes=np.empty(max_nodes + 1, _NODE),
-        arcs=np.empty(2 * max_edges, _ARC),
-        orphans=np.empty(max_nodes + 1, np.uint32),
-    )
-
-
-@inline
-def _build_arcs(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> None:
-    """Group the arcs by their tails with a counting sort, and saturate the paths that cross only one edge."""
-    nodes = network.nodes
-    arcs = network.arcs
-    for node in range(n_nodes + 1):
-        if stopped(task_counters):
-            return
-        nodes[node].first_arc = 0
-    for edge in range(n_edges):
-        if stopped(task_counters):
-            return
-        nodes[network.ends[edge, 0]].first_arc += 1
-        nodes[network.ends[edge, 1]].first_arc += 1
-    for node in range(n_nodes):
-        nodes[node + 1].first_arc += nodes[node].first_arc
-
-    # Each `first_arc` is now the end of its node's range, which is filled backwards.
-    for edge in range(n_edges):
-        if stopped(task_counters):
-            return
-        i = network.ends[edge, 0]
-        j = network.ends[edge, 1]
-        capacity_ij = network.capacities[edge, 0]
-        capacity_ji = network.capacities[edge, 1]
-        excess_i = network.excess[i]
-        excess_j = network.excess[j]
-        flow_ij = max(min(min(excess_i, -excess_j), capacity_ij), 0.0)
-        flow_ji = max(min(min(excess_j, -excess_i), capacity_ji), 0.0)
-        flow = flow_ij - flow_ji
-        network.excess[i] = excess_i - flow
-        network.excess[j] = excess_j + flow
-
-        nodes[i].first_arc -= 1
-        nodes[j].first_arc -= 1
-        arc_ij = nodes[i].first_arc
-        arc_ji = nodes[j].first_arc
-        arcs[arc_ij].residual = capacity_ij - flow
-        arcs[arc_ij].head = j
-        arcs[arc_ij].twin = arc_ji
-        arcs[arc_ji].residual = capacity_ji + flow
-        arcs[arc_ji].head = i
-        arcs[arc_ji].twin = arc_ij
 
 
 @inline
@@ -140,8 +44,7 @@ def _start_trees(task_counters: Array, network: Network, n_nodes: int) -> int:
     nodes = network.nodes
     arcs = network.arcs
     for node in range(n_nodes):
-        excess = network.excess[node]
-        nodes[node].excess = excess
+        excess = nodes[node].excess
         if excess > 0:
             nodes[node].tree = SOURCE
         elif excess < 0:
@@ -174,19 +77,24 @@ def _flow_arc(arcs: Array, to_parent: int, tree: int) -> int:
 
 
 @inline
-def _augment(network: Network, bridge: int) -> int:
-    """Push flow along the path through an arc from the source's tree to the sink's. Return the number of orphans."""
+def _augment(network: Network, bridge: int) -> tuple[int, int]:
+    """Push flow along the path through an arc from the source's tree to the sink's.
+
+    Return the number of orphans, and the steps taken.
+    """
     nodes = network.nodes
     arcs = network.arcs
     bridge_ends = (arcs[arcs[bridge].twin].head, arcs[bridge].head)  # Indexed by tree
 
     flow = arcs[bridge].residual
+    length = 0
     for tree in (SOURCE, SINK):
         node = bridge_ends[tree]
         while nodes[node].parent_arc != _ROOT:
             to_parent = np.uint32(nodes[node].parent_arc)  # Unsigned, so that Numba omits the test for wrapping.
             flow = min(flow, arcs[_flow_arc(arcs, to_parent, tree)].residual)  # type: ignore[arg-type]
             node = arcs[to_parent].head
+            length += 1
         flow = min(flow, abs(nodes[node].excess))
 
     arcs[bridge].residual -= flow
@@ -209,27 +117,27 @@ def _augment(network: Network, bridge: int) -> int:
             nodes[node].parent_arc = _ORPHAN
             network.orphans[n_orphans] = node
             n_orphans += 1
-    return n_orphans
+    return n_orphans, 2 * length
 
 
 @inline
-def _verified_depth(nodes: Array, arcs: Array, start: int, clock: int) -> int:
-    """A node's distance from its terminal, or `_NO_PATH` if it descends from an orphan.
+def _verified_depth(nodes: Array, arcs: Array, start: int, clock: int) -> tuple[int, int]:
+    """A node's distance from its terminal, or `_NO_PATH` if it descends from an orphan; and the steps taken.
 
     The depths along a good path are recorded, so that later searches can stop there.
     """
     node = start
-    depth = 0
+    steps = 0
     while nodes[node].timestamp != clock:
         if nodes[node].parent_arc == _ORPHAN:
-            return _NO_PATH
+            return _NO_PATH, steps
         if nodes[node].parent_arc == _ROOT:
             nodes[node].timestamp = clock
             nodes[node].depth = 1
         else:
             node = arcs[np.uint32(nodes[node].parent_arc)].head
-            depth += 1
-    depth += nodes[node].depth
+            steps += 1
+    depth = steps + nodes[node].depth
 
     node = start
     node_depth = depth
@@ -238,12 +146,12 @@ def _verified_depth(nodes: Array, arcs: Array, start: int, clock: int) -> int:
         nodes[node].depth = node_depth
         node = arcs[np.uint32(nodes[node].parent_arc)].head
         node_depth -= 1
-    return depth
+    return depth, steps
 
 
 @inline
-def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: int) -> int:
-    """Give each orphan the shallowest parent it can have, or free it. Return the last active node."""
+def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: int) -> tuple[int, int]:
+    """Give each orphan the shallowest parent it can have, or free it. Return the last active node, and the steps."""
     nodes = network.nodes
     arcs = network.arcs
     orphans = network.orphans
@@ -251,19 +159,22 @@ def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: in
         mirrored = n_orphans - 1 - i
         orphans[i], orphans[mirrored] = orphans[mirrored], orphans[i]
 
+    steps = 0
     front = 0
     back = n_orphans
     while front != back:
         orphan = orphans[front]
         front = front + 1 if front + 1 < len(orphans) else 0
         tree = nodes[orphan].tree
+        steps += np.int64(nodes[orphan + 1].first_arc - nodes[orphan].first_arc)  # type: ignore[assignment]
 
         parent_arc = _ORPHAN
         parent_depth = _INFINITE_DEPTH
         for arc in range(nodes[orphan].first_arc, nodes[orphan + 1].first_arc):
             other = arcs[arc].head
             if nodes[other].tree == tree and arcs[_flow_arc(arcs, arc, tree)].residual > 0:
-                depth = _verified_depth(nodes, arcs, other, clock)
+                depth, steps_up = _verified_depth(nodes, arcs, other, clock)
+                steps += steps_up
                 if _NO_PATH < depth < parent_depth:
                     parent_arc = arc
                     parent_depth = depth
@@ -285,7 +196,7 @@ def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: in
                 nodes[other].parent_arc = _ORPHAN
                 orphans[back] = other
                 back = back + 1 if back + 1 < len(orphans) else 0
-    return last_active
+    return last_active, steps
 
 
 @inline
@@ -295,18 +206,16 @@ def _is_shortcut(nodes: Array, parent: int, child: int) -> bool:
 
 
 @routine
-def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> bool:
-    """Find the minimum cut with the fewest nodes on the sink's side: those left in the `SINK` tree.
+def augment_paths(task_counters: Array, network: Network, n_nodes: int, max_steps: float) -> bool:
+    """Add to the residual graph's flow until it is the maximum, or return False once that has taken `max_steps`.
 
-    An abandoned call leaves the trees as they are. It returns False if they had not been started.
+    Then the `SINK` tree holds just the nodes that can reach the sink. An abandoned call leaves the trees as they are.
     """
-    _build_arcs(task_counters, network, n_nodes, n_edges)
-    if stopped(task_counters):
-        return False
     last_active = _start_trees(task_counters, network, n_nodes)
     nodes = network.nodes
     arcs = network.arcs
     clock = 0
+    steps = 0
     node = n_nodes  # The sentinel
     while node != last_active and not stopped(task_counters):
         next_active = nodes[node].next_active
@@ -325,8 +234,12 @@ def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int)
                     clock += 1
                     if stopped(task_counters):
                         return True
-                    n_orphans = _augment(network, towards_sink)
-                    last_active = _adopt_orphans(network, n_orphans, clock, last_active)
+                    if steps >= max_steps:
+                        return False
+                    n_orphans, path_steps = _augment(network, towards_sink)
+                    last_active, adoption_steps = _adopt_orphans(network, n_orphans, clock, last_active)
+                    rescanned = np.int64(arc - nodes[node].first_arc)  # At a hub, this is most of the work.
+                    steps += path_steps + adoption_steps + rescanned  # type: ignore[assignment]
                     arc = nodes[node].first_arc  # The trees have changed, so look at every neighbour again.
                     continue
                 was_free = nodes[other].tree == FREE
