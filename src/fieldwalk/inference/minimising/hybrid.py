@@ -39,6 +39,7 @@ _MIN_RELATIVE_GAIN = 5e-4  # A step that gains less is not worth repeating.
 _MAX_WARM_CHANGE = 0.03  # A warm start is trusted until more than this share of the sites have changed.
 
 # Rounds of TRW-S. The total is always odd, so that each round ends on a forward pass.
+_SKETCH_PASSES = 3  # The fewest after which the labelling has heard from every direction
 _FIRST_PASSES = 7
 _MIN_PASSES_PER_ROUND = 8
 _MAX_PASSES_PER_ROUND = 128
@@ -122,8 +123,11 @@ class Hybrid:
         row_limits = tile_row_limits(self.model) if n_labels > 2 and not search.stop_reason() else []
         if row_limits:
             self._check_memory(share_with_messages=1 / (len(row_limits) - 1))
+            self._sketch_under_time_limit()
             self._solve_in_tiles(row_limits)
         else:
+            if n_labels == 2:
+                self._sketch_under_time_limit()
             has_one_labelling = n_labels == 1 or len(self.live_sites) == 0
             if has_one_labelling or n_labels == 2 or search.stop_reason():
                 ensure_labelling(search)
@@ -161,6 +165,22 @@ class Hybrid:
             return False
         n_changed = int(np.count_nonzero(self.warm_start != self.search.labels))
         return n_changed <= _MAX_WARM_CHANGE * len(self.live_sites)
+
+    def _sketch_under_time_limit(self) -> None:
+        """Label every site roughly first, since tiles and a single cut leave most sites untouched until they end."""
+        search = self.search
+        if not search.may_drop_steps or search.max_sweeps < inf or self.warm_start is not None or search.stop_reason():
+            return
+
+        def sketch(part: Search) -> None:
+            with suppress(OutOfTime):
+                pass_messages(part, part.in_time(Messages, part.model, part.pool), _SKETCH_PASSES)
+            ensure_labelling(part)
+
+        if row_limits := tile_row_limits(self.model):
+            search.offer(solve_tiles(search, row_limits, sketch)[0])
+        else:
+            sketch(search)
 
     def _solve_in_tiles(self, row_limits: list[int]) -> None:
         """Solve a large grid's tiles one by one, and refine their seams. What follows treats that as a warm start."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from math import inf
 
 import numpy as np
 
@@ -35,20 +36,27 @@ def tile_row_limits(model: Model) -> list[int]:
 
 
 def solve_tiles(search: Search, row_limits: list[int], solve: Callable[[Search], object]) -> tuple[Array, Array]:
-    """Solve each tile alone, and record their joint bound. Return their labels, and the sites near the seams."""
+    """Solve each tile alone, and record their joint bound. Return their labels, and the sites near the seams.
+
+    Where time runs out, the search's own labelling stands, if it has one.
+    """
     model = search.model
     assert isinstance(model, Grid)
-    labels = model.site_mask.copy()
+    has_labels = search.energy < inf
+    labels = search.labels.copy()
     near_seam = np.zeros(len(model.site_mask), bool)
     bound = model.floor
     sweeps = 0
     for first_row, stop_row in pairwise(row_limits):
         if search.run.overdue():
-            model.crop(labels)[first_row:] = model.crop(winner_takes_all(model))[first_row:]
+            if not has_labels:
+                model.crop(labels)[first_row:] = model.crop(winner_takes_all(model))[first_row:]
             break
         tile = Search(model.rows(first_row, stop_row), search.run, max_sweeps=None)
         tile.max_sweeps = search.max_sweeps - search.sweeps
         solve(tile)
+        if has_labels and search.run.overdue():
+            tile.offer(tile.model.pack(model.crop(labels)[first_row:stop_row]))
         model.crop(labels)[first_row:stop_row] = tile.model.crop(tile.labels)
         if first_row > 0:
             model.crop(near_seam)[max(first_row - _SEAM_ROWS, 0) : first_row + _SEAM_ROWS] = True
