@@ -7,6 +7,10 @@ import pytest
 from scipy import stats
 
 import fieldwalk as fw
+from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.inference.methods import make_sampler
+from fieldwalk.mcmc.contract import State
+from fieldwalk.mcmc.kernels.tempering import Tempering
 
 TARGET = np.array([0.5, 0.3, 0.15, 0.05])
 
@@ -67,3 +71,17 @@ def test_a_users_move_frees_a_ferromagnet():
     model = fw.Grid(np.broadcast_to([0, 0.01], (7, 7, 2)), fw.Potts(3))
     post = fw.sample(model, "scanline", sweeps=1500, moves=[lambda labels, random: fw.Proposal(1 - labels)])
     np.testing.assert_allclose(post.marginals, fw.sample(model, "exact").marginals, atol=0.02)
+
+
+def test_tempering_exchanges_by_the_energy_after_a_users_move():
+    """The sweeps are frozen. A cold chain that a move has lifted above the hot one is sure to change places with it."""
+    model = fw.Grid(np.tile([0, 50, 100], (4, 1)), fw.Potts(1000))
+    sweeps = make_sampler(model, "gibbs")
+    sweeps.effort = 1e5  # So that the pair is offered an exchange at every other sweep
+    ladder = Tempering(model, sweeps, np.array([1.0, 2.0]), with_crossover=False)
+    state = State(model.pack([1] * 4), np.uint64(0))
+    ladder.advance(state, np.ones(1), WorkerPool(1))
+    state.labels[:] = model.pack([0] * 4)
+    assert ladder.advance(state, np.ones(1), WorkerPool(1)).tolist() == [0]
+    state.labels[:] = model.pack([2] * 4)
+    assert ladder.advance(state, np.ones(1), WorkerPool(1)).tolist() == [200]

@@ -18,7 +18,7 @@ from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.mcmc.contract import Kernel, State, split_at_multiples
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.factors import relabel
-from fieldwalk.models.field import Field, arcs, neighbour
+from fieldwalk.models.field import Field, arcs, field_energy, neighbour
 from fieldwalk.models.model import Model
 
 # Frequent exchanges move labellings along the ladder sooner, but each round of them returns to Python.
@@ -166,6 +166,8 @@ class Tempering:
 
         An exchange is accepted with probability min(1, exp((β_cold − β_hot) · (E_cold − E_hot))).
         """
+        if parity == 0:  # A jump may have changed the chain's own labels since its last sweep.
+            replicas.energies[0] = field_energy(self.model.field, replicas.states[0].labels)
         for i in range(parity, len(betas) - 1, 2):
             cold = replicas.states[i].labels
             hot = replicas.states[i + 1].labels
