@@ -5,7 +5,10 @@ import pytest
 from scipy import special
 
 import fieldwalk as fw
+from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.learning import partial
+from fieldwalk.inference.methods import make_sampler
+from fieldwalk.mcmc.contract import State
 
 pytestmark = pytest.mark.filterwarnings("ignore::fieldwalk.ConvergenceWarning")
 METHODS = ["pseudo-likelihood", "likelihood"]
@@ -57,7 +60,10 @@ def test_mismatched_examples_are_refused():
 
 
 def sample_labels(model):
-    return fw.sample(model, "scanline", sweeps=100, keep=1, seed=0).draws[0, 0]
+    """A draw from one plain chain, so that the data do not depend on how `sample` starts its own."""
+    state = State(model.site_mask.copy(), key=np.uint64(304881062738325533))
+    make_sampler(model, "scanline").advance(state, np.ones(132), WorkerPool(1))
+    return model.unpack(state.labels)
 
 
 def hide(labels, known_share, rng):
@@ -168,7 +174,8 @@ def test_a_few_distant_points_leave_the_cost_undetermined(guess, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_unfinished_search_says_so(small_example, method, monkeypatch):
-    assert fw.fit(*small_example, method, time_limit=0).stopped == "time_limit"
+    own_cost = small_example[0].arguments()["pairwise"][0, 1]
+    assert fw.fit(*small_example, method, time_limit=0) == fw.Fit(own_cost, "time_limit")
     monkeypatch.setattr(partial, "SETTLED_STANDARD_ERRORS", 0)
     monkeypatch.setattr(partial, "SETTLED_RELATIVE_ERROR", 0)
     monkeypatch.setattr(partial, "MAX_STEPS", partial.MIN_STEPS)

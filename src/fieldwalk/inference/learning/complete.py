@@ -4,10 +4,11 @@ import numpy as np
 from scipy import optimize, special
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.learning.examples import Example, typical_weight
-from fieldwalk.inference.learning.family import PRIOR_PRECISION, CostFamily
+from fieldwalk.inference.learning.family import PRIOR_PRECISION, CostFamily, OnStep
 from fieldwalk.inference.methods import is_potts, make_sampler
 from fieldwalk.mcmc.contract import State
 
@@ -50,31 +51,32 @@ class _Conditionals:
         return -float(log_probabilities[truth].sum()), gradient
 
 
-def maximize_pseudo_likelihood(examples: list[Example], family: CostFamily, run: Run) -> Array:
+def maximize_pseudo_likelihood(examples: list[Example], family: CostFamily, run: Run, on_step: OnStep) -> Array:
     """Besag's estimate, by L-BFGS."""
     conditionals = [_Conditionals(example) for example in examples]
     n_sites = sum(len(example.known_labels) for example in examples)
 
     def loss_per_site(scaled: Array) -> tuple[float, Array]:
+        if run.overdue():
+            raise OutOfTime
         table = family.table(scaled / family.scale)
         losses, gradients = zip(*(conditional.loss(table) for conditional in conditionals))
         loss = float(sum(losses) + PRIOR_PRECISION * scaled @ scaled / 2)
         gradient = family.project(np.sum(gradients, axis=0).ravel()) / family.scale + PRIOR_PRECISION * scaled
         return loss / n_sites, gradient / n_sites
 
-    def check_clock(_: Array) -> None:
+    def after_step(scaled: Array) -> None:
+        on_step(scaled / family.scale)
         run.report("pseudo-likelihood")
-        if run.overdue():
-            raise StopIteration
 
     start = np.zeros(family.n_parameters)
     result = optimize.minimize(
-        loss_per_site, start, jac=True, method="L-BFGS-B", callback=check_clock, options=LBFGS_TOLERANCES
+        loss_per_site, start, jac=True, method="L-BFGS-B", callback=after_step, options=LBFGS_TOLERANCES
     )
     return result.x / family.scale
 
 
-def maximize_likelihood(examples: list[Example], family: CostFamily, start: Array, run: Run) -> Array:
+def maximize_likelihood(examples: list[Example], family: CostFamily, start: Array, run: Run, on_step: OnStep) -> Array:
     """Newton's method with persistent chains. The log-likelihood has gradient E[S] − S(data) and Hessian −Cov[S].
 
     S is the vector of pair counts, projected onto the parameters.
@@ -84,10 +86,12 @@ def maximize_likelihood(examples: list[Example], family: CostFamily, start: Arra
     states = [State(example.labels.copy(), draw_key(run.random)) for example in examples]
     covariance = np.zeros((family.n_parameters, family.n_parameters))
     path = [start]
-    while len(path) <= NEWTON_STEPS and not run.overdue():
+    while len(path) <= NEWTON_STEPS:
         counts = np.zeros((DRAWS_PER_STEP, family.n_labels**2))
         for example, state in zip(examples, states):
             counts += _draw_pair_counts(example, family, path[-1], state, run)
+        if run.overdue():  # The draws may be half done.
+            raise OutOfTime
         statistics = family.project(counts)
         covariance += (np.atleast_2d(np.cov(statistics.T)) - covariance) / min(len(path), COVARIANCE_MEMORY)
 
@@ -97,8 +101,10 @@ def maximize_likelihood(examples: list[Example], family: CostFamily, start: Arra
         step = np.linalg.solve(covariance + np.diag(independent_variance / 2), statistics.mean(axis=0) - observed)
         step_length = weight * abs(family.table(step)).max() / family.basis.max()
         path.append(path[-1] + step / max(1, step_length / MAX_STEP))
+        estimate = np.mean(path[len(path) // 2 :], axis=0)
+        on_step(estimate)
         run.report("likelihood", len(path) / NEWTON_STEPS)
-    return np.mean(path[len(path) // 2 :], axis=0)
+    return estimate
 
 
 def _draw_pair_counts(example: Example, family: CostFamily, parameters: Array, state: State, run: Run) -> Array:
@@ -109,6 +115,8 @@ def _draw_pair_counts(example: Example, family: CostFamily, parameters: Array, s
         samplers.append(make_sampler(model, "swendsen-wang"))
     counts = []
     for _ in range(BURN_IN_DRAWS + DRAWS_PER_STEP):
+        if run.overdue():
+            raise OutOfTime
         for sampler in samplers:
             sampler.advance(state, np.ones(SWEEPS_PER_DRAW), run.pool)
         counts.append(example.pair_counts(state.labels))

@@ -22,6 +22,12 @@ def _count_pairs(edges: Array, weights: Array, labels: Array, counts: Array) -> 
         counts[labels[edges[edge, 0]], labels[edges[edge, 1]]] += weights[edge]
 
 
+def check_model(model: Model) -> None:
+    """Raise an error unless `fit` can learn the model's cost."""
+    if not isinstance(model, Model) or isinstance(model, FactorGraph) or model.label_costs is not None:
+        raise ValueError("fit takes a Grid or a Graph, with no label costs")
+
+
 class Example:
     """A model, without its pairwise cost, and its true labelling. Sites are numbered as the kernels number them.
 
@@ -40,8 +46,7 @@ class Example:
     """
 
     def __init__(self, model: Model, labelling: ArrayLike) -> None:
-        if not isinstance(model, Model) or isinstance(model, FactorGraph) or model.label_costs is not None:
-            raise ValueError("fit takes a Grid or a Graph, with no label costs")
+        check_model(model)
         self._model_type = type(model)
         self._arguments = model.arguments()
         self.n_labels = model.n_labels

@@ -1,12 +1,16 @@
 """The family of costs within which `fit` searches."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.inference.learning.examples import Example, typical_weight
 from fieldwalk.models.pairwise import Linear, Potts, Quadratic
+
+OnStep: TypeAlias = Callable[[Array], None]
+"""What an estimator calls with its parameters after each step."""
 
 # A Gaussian prior on each scaled parameter keeps the cost of a pair that is never seen finite.
 PRIOR_PRECISION = 0.01

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.punctuality import punctual, unless_overdue
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.learning.complete import maximize_likelihood, maximize_pseudo_likelihood
-from fieldwalk.inference.learning.examples import Example
+from fieldwalk.inference.learning.examples import Example, check_model
 from fieldwalk.inference.learning.family import CostFamily
 from fieldwalk.inference.learning.partial import fit_with_hidden_sites
 from fieldwalk.models.model import Model
@@ -23,7 +26,8 @@ class Fit:
     Attributes
     ----------
     pairwise : Potts, Linear, Quadratic or ndarray
-        The learned cost, of the kind that the models had. A table's minimum is 0.
+        The learned cost, of the kind that the models had. A table's minimum is 0. If time ran out, it is the latest
+        estimate, or the first model's own cost if there was none yet.
     stopped : str
         "converged" or "time_limit". With unknown labels it may also be "max_steps", if the estimate had not settled,
         or "undetermined", if the known labels say too little about the cost or about some entry of a table.
@@ -96,17 +100,40 @@ def fit(
     if not models or len(models) != len(given):
         raise ValueError(f"fit needs one labelling for each model, not {len(given)} for {len(models)}")
 
-    with Run("fitting", time_limit, seed, threads, progress) as run:
-        examples = [Example(model, labelling) for model, labelling in zip(models, given)]
-        if not any(len(example.edges) for example in examples):
-            raise ValueError("the models have no edges to learn from, or only one label")
-        family = CostFamily(examples)
-        use_likelihood = method == "likelihood"
-        if any(example.hidden.any() for example in examples):
-            parameters, stopped = fit_with_hidden_sites(examples, family, use_likelihood, run)
-        else:
-            parameters = maximize_pseudo_likelihood(examples, family, run)
-            if use_likelihood:
-                parameters = maximize_likelihood(examples, family, parameters, run)
-            stopped = "time_limit" if run.overdue() else "converged"
-        return Fit(family.cost(parameters), stopped)
+    with Run("fitting", time_limit, seed, threads, progress) as run, punctual(run):
+        costs = [_own_cost(models[0])]
+        try:
+            return unless_overdue(run, _fit, models, given, method == "likelihood", run, costs.append)
+        except OutOfTime:
+            return Fit(costs[-1], "time_limit")
+
+
+def _own_cost(model: Model) -> Any:
+    """The model's pairwise cost, or that of its first offset."""
+    check_model(model)
+    pairwise = model.arguments()["pairwise"]
+    return next(iter(pairwise.values())) if isinstance(pairwise, dict) else pairwise
+
+
+def _fit(models: list[Model], labellings: Any, use_likelihood: bool, run: Run, publish: Callable[[Any], None]) -> Fit:
+    """`fit`, which hands each cost that it reaches to `publish`, in case time runs out during the next step."""
+    examples = []
+    for model, labelling in zip(models, labellings):
+        examples.append(Example(model, labelling))
+        if run.overdue():
+            raise OutOfTime
+    if not any(len(example.edges) for example in examples):
+        raise ValueError("the models have no edges to learn from, or only one label")
+    family = CostFamily(examples)
+
+    def on_step(parameters: Array) -> None:
+        publish(family.cost(parameters))
+
+    if any(example.hidden.any() for example in examples):
+        parameters, stopped = fit_with_hidden_sites(examples, family, use_likelihood, run, on_step)
+    else:
+        parameters = maximize_pseudo_likelihood(examples, family, run, on_step)
+        if use_likelihood:
+            parameters = maximize_likelihood(examples, family, parameters, run, on_step)
+        stopped = "converged"
+    return Fit(family.cost(parameters), stopped)

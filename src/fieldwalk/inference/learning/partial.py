@@ -10,9 +10,10 @@ import numpy as np
 from scipy import linalg
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.learning.examples import Example
-from fieldwalk.inference.learning.family import PRIOR_PRECISION, CostFamily
+from fieldwalk.inference.learning.family import PRIOR_PRECISION, CostFamily, OnStep
 from fieldwalk.inference.learning.gradients import Gradient, GradientSampler
 from fieldwalk.models.pairwise import Potts
 
@@ -72,7 +73,7 @@ class _Information:
 
 
 def fit_with_hidden_sites(
-    examples: list[Example], family: CostFamily, use_likelihood: bool, run: Run
+    examples: list[Example], family: CostFamily, use_likelihood: bool, run: Run, on_step: OnStep
 ) -> tuple[Array, str]:
     """The family's parameters, and why the search stopped."""
     n_known = sum(int(example.known.sum()) for example in examples)
@@ -80,15 +81,15 @@ def fit_with_hidden_sites(
     mean_degree = 2 * sum(len(example.edges) for example in examples) / n_sites
     known_share = n_known / n_sites
     sampler = GradientSampler(examples, family, run)
-    estimate, stopped = _search(sampler, family, _start(family, mean_degree), known_share, run)
-    if use_likelihood and stopped != "time_limit":
+    estimate, stopped = _search(sampler, family, _start(family, mean_degree), known_share, run, on_step)
+    if use_likelihood:
         sampler.switch_to_likelihood()
-        estimate, stopped = _search(sampler, family, estimate, known_share, run)
+        estimate, stopped = _search(sampler, family, estimate, known_share, run, on_step)
     return estimate / family.scale, stopped
 
 
 def _search(
-    sampler: GradientSampler, family: CostFamily, start: Array, known_share: float, run: Run
+    sampler: GradientSampler, family: CostFamily, start: Array, known_share: float, run: Run, on_step: OnStep
 ) -> tuple[Array, str]:
     """The root of the sampler's gradient, and why the search stopped."""
     information = _Information(sampler.n_groups, family.n_parameters, known_share)
@@ -100,7 +101,7 @@ def _search(
     while len(gradients) < MAX_STEPS:
         sampled = sampler.sample(path[-1])
         if sampled is None:
-            return _average(path), "time_limit"
+            raise OutOfTime
         information.update(sampled)
         curvature = information.curvature()
         gradients.append(sampled.mean - PRIOR_PRECISION * path[-1])
@@ -113,6 +114,7 @@ def _search(
         gain = (1 + reversals) ** -GAIN_DECAY
         step = _damped_step(curvature, gain * gradients[-1], TRUST_RADIUS * _size(path[-1]))
         path.append(path[-1] + step)
+        on_step(_average(path) / family.scale)
         run.report("likelihood" if sampler.use_likelihood else "pseudo-likelihood")
 
     estimate = _average(path)
