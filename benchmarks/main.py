@@ -21,6 +21,7 @@ SECTIONS = [
     "large",
     "uai",
     "mixing",
+    "modes",
     "stereo",
     "smoothing",
     "dense",

@@ -28,7 +28,8 @@ def test_every_sampler_matches_enumeration(kind, method):
     rng = np.random.default_rng(KINDS.index(kind))
     for hard in (0, 0.04):
         model, plain = random_model(kind, rng, hard=hard)
-        post = fw.sample(model, method, sweeps=10_000, temperature=0.9)
+        sweeps = 40_000 if method == "sw-cuts-metropolis" else 10_000  # It mixes the most slowly.
+        post = fw.sample(model, method, sweeps=sweeps, temperature=0.9)
         assert worst_error(post, plain, 0.9) < 0.025
         assert post.energies.mean() == pytest.approx(plain.mean_energy(0.9), abs=0.06)
 
@@ -192,3 +193,37 @@ def test_rhat_and_ess_are_those_of_arviz(autocorrelation, length, shift):
     draws = np.round(signal.lfilter([1], [1, -autocorrelation], noise) + shift * np.arange(4)[:, None], 1)
     assert rhat(draws) == pytest.approx(arviz.rhat(draws), rel=1e-9)
     assert ess(draws) == pytest.approx(arviz.ess(draws), rel=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_no_time_the_marginals_are_the_unary_costs_and_the_errors_say_so(kind):
+    model, _ = random_model(kind, np.random.default_rng(9))
+    with pytest.warns(fw.ConvergenceWarning, match="before the first sweep"):
+        post = fw.sample(model, time_limit=0, keep=2, temperature=2)
+    np.testing.assert_allclose(post.marginals, special.softmax(-model.unary / 2, axis=-1), atol=1e-6)
+    assert (post.marginal_error == 1).all()
+    assert (post.stopped, post.converged, post.draws.shape) == ("time_limit", False, (4, 0, *model.shape))
+    assert post.summary()["sweeps"] == 0
+
+
+def test_a_run_that_had_no_time_to_search_for_modes_is_not_converged(monkeypatch):
+    monkeypatch.setattr("fieldwalk.inference.sampling.modes._TIME_SHARE", 0)
+    model = random_grid(np.random.default_rng(6), (80, 80), 3, fw.Potts(0.3))
+    with pytest.warns(fw.ConvergenceWarning, match="no time to search"):
+        assert not fw.sample(model, sweeps=500, time_limit=1000).converged
+
+
+def test_exact_draws_stop_at_the_time_limit():
+    model, plain = random_model("grid", np.random.default_rng(10))
+    fw.sample(model)  # Loads the kernels.
+    post = fw.sample(model, sweeps=10**10, keep=3, time_limit=1)
+    assert (post.stopped, post.converged, post.draws.shape[:2]) == ("time_limit", True, (4, 3))
+    assert worst_error(post, plain) < 1e-9
+
+
+def test_arviz_gets_the_energies_and_the_draws():
+    post = fw.sample(fw.Grid(np.zeros((5, 6, 2)), fw.Potts(0.5)), sweeps=50, keep=2)
+    data = post.to_arviz()
+    assert np.array_equal(data.posterior["energy"], post.energies)
+    assert np.array_equal(data["draws"]["labels"], post.draws)
+    assert np.isfinite(arviz.rhat(data)["energy"])

@@ -77,7 +77,7 @@ _TREE_RANK = 2
 _DEFAULT_REPLICAS = 6
 _DEFAULT_LADDER_RATIO = 1.25
 
-_EFFORT_PER_SECOND = 1e9  # A unit of `Model.effort` takes very roughly a nanosecond.
+EFFORT_PER_SECOND = 1e9  # A unit of `Model.effort` takes very roughly a nanosecond.
 
 
 def is_potts(model: Model) -> bool:
@@ -157,7 +157,7 @@ def exact_if_cheap(model: Model, run: Run, work: float, share: float) -> Exact |
         return None
     if run.time_limit < inf and share > 0:
         seconds_left = max(run.time_limit - run.spent, 0)
-        work = seconds_left * share * _EFFORT_PER_SECOND
+        work = seconds_left * share * EFFORT_PER_SECOND
     max_entries = min(max(work / ENTRY_WORK, 1), MAX_ENTRIES)
     exact = Exact(model, run.pool, max_entries)
     return exact if exact.work < inf else None

@@ -3,7 +3,7 @@
 If none does, it is the one that gives the least error for its work among those whose chains agree.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,11 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.run import Run
+from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.methods import is_potts, is_small, make_sampler
 from fieldwalk.inference.sampling.ensemble import Ensemble
+from fieldwalk.inference.sampling.modes import Modes
+from fieldwalk.inference.sampling.pacing import share_of_rest
 from fieldwalk.inference.sampling.posterior import ERROR_QUANTILE
 from fieldwalk.mcmc.contract import Alternating, Kernel
 from fieldwalk.mcmc.diagnostics import ess, rhat, without_rounding
@@ -23,7 +26,7 @@ from fieldwalk.models.model import Model
 _TRIAL_EFFORT = 1.5e7  # For each chain.
 _MIN_TRIAL_SWEEPS = 32
 _MAX_TRIAL_SWEEPS = 4096
-_TRIAL_TIME_SHARE = 1 / 4  # Of the time limit, for all trials together.
+_TRIAL_TIME_SHARE = 1 / 4  # Of the time that is left, for all trials together.
 
 # Above this size, trials would cost more than a fixed mix in which lines and clusters each have half of the time.
 _MAX_TRIAL_SITES = 2**17
@@ -48,22 +51,26 @@ class _Trial(NamedTuple):
     """The squared error of an estimate, times the sweeps that it took."""
 
 
-def choose_sampler(model: Model, method: str, starts: list[Array], temperature: float, run: Run) -> Kernel:
+def choose_sampler(model: Model, method: str, starts: list[Array], modes: Modes, run: Run) -> Kernel:
     """The kernel for `method`. For "auto", trials are run from `starts`, which are left as they are."""
+    temperature = modes.temperature
+    out_of_time = share_of_rest(run, _TRIAL_TIME_SHARE)
     if method == "tempering":
-        return _tempered(model, make_sampler(model, "scanline"), starts[-1], temperature, run)
+        return _tempered(
+            model, make_sampler(model, "scanline", pool=run.pool), starts[-1], temperature, run, out_of_time
+        )
     if method != "auto":
-        return make_sampler(model, method)
+        return make_sampler(model, method, pool=run.pool)
     if not (is_potts(model) or is_small(model)):
-        return make_sampler(model, "scanline")
+        return make_sampler(model, "scanline", pool=run.pool)
     if len(model.site_mask) > _MAX_TRIAL_SITES:
         lines = make_sampler(model, "scanline")
         clusters = make_sampler(model, "swendsen-wang")
         return Alternating([lines] * _LINE_SWEEPS_PER_CLUSTER_SWEEP + [clusters], sweeps_each=1)
 
     trials: list[_Trial] = []
-    for sampler in _candidates(model, starts[-1], temperature, run):
-        trial = _run_trial(model, sampler, starts, temperature, run)
+    for sampler in _candidates(model, starts[-1], temperature, run, out_of_time):
+        trial = _run_trial(model, sampler, starts, modes, run, out_of_time)
         if trial is None:
             return _best(trials) if trials else sampler
         if trial.agreed and trial.variance < _FREE_MIXING_VARIANCE:
@@ -72,12 +79,16 @@ def choose_sampler(model: Model, method: str, starts: list[Array], temperature: 
     return _best(trials)
 
 
-def _tempered(model: Model, base: Kernel, start: Array, temperature: float, run: Run) -> Kernel:
-    ratios = pilot_ladder(base, start, temperature, draw_key(run.random), run.pool)
+def _tempered(
+    model: Model, base: Kernel, start: Array, temperature: float, run: Run, out_of_time: Callable[[], bool]
+) -> Kernel:
+    ratios = pilot_ladder(base, start, temperature, draw_key(run.random), WorkerPool(run.pool.threads, out_of_time))
     return Tempering(model, base, ratios, with_crossover=True)
 
 
-def _candidates(model: Model, start: Array, temperature: float, run: Run) -> Iterator[Kernel]:
+def _candidates(
+    model: Model, start: Array, temperature: float, run: Run, out_of_time: Callable[[], bool]
+) -> Iterator[Kernel]:
     """The kernels that suit a model, from cheap to strong. Each is prepared only when it is asked for."""
     lines = make_sampler(model, "scanline")
     yield lines
@@ -91,24 +102,24 @@ def _candidates(model: Model, start: Array, temperature: float, run: Run) -> Ite
         yield blocks
         # No temperature softens a forbidden pair, so those need blocks at every one.
         lines_suffice = model.max_edge_range < np.inf and model.is_pairwise
-        yield _tempered(model, lines if lines_suffice else blocks, start, temperature, run)
+        yield _tempered(model, lines if lines_suffice else blocks, start, temperature, run, out_of_time)
 
 
-def _run_trial(model: Model, sampler: Kernel, starts: list[Array], temperature: float, run: Run) -> _Trial | None:
+def _run_trial(
+    model: Model, sampler: Kernel, starts: list[Array], modes: Modes, run: Run, out_of_time: Callable[[], bool]
+) -> _Trial | None:
     """Warm up a chain from each start, and measure how they mix. None if the trials' share of the time runs out."""
-
-    def out_of_time() -> bool:
-        return run.spent > run.time_limit * _TRIAL_TIME_SHARE
-
-    ensemble = Ensemble(model, sampler, starts, n_counted=len(starts), run=run)
+    temperature = modes.temperature
+    ensemble = Ensemble(model, modes.attach(sampler), starts, n_counted=len(starts), run=run)
     sweeps = int(np.clip(_TRIAL_EFFORT / sampler.effort, _MIN_TRIAL_SWEEPS, _MAX_TRIAL_SWEEPS))
     ensemble.advance(sweeps // 2, temperature, until=out_of_time)
+    ensemble.retire_idle_jumps()
     ensemble.restart()
     ensemble.advance(sweeps, temperature, until=out_of_time)
     if ensemble.sweeps < sweeps:
         return None
 
-    _, site_errors = ensemble.marginals()
+    _, site_errors = ensemble.marginals(temperature)
     errors = site_errors[model.live]
     energies = without_rounding(ensemble.energies())
     marginal_variance = float(np.mean(errors**2) * sweeps) if errors.size else 0.0

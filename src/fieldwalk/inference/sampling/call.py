@@ -8,24 +8,29 @@ from math import inf
 from typing import Any
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.punctuality import punctual, unless_overdue
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.methods import check_method, exact_if_cheap, exact_or_refuse
 from fieldwalk.inference.sampling.auto_sampler import choose_sampler
 from fieldwalk.inference.sampling.ensemble import Ensemble
 from fieldwalk.inference.sampling.exact import exact_posterior
+from fieldwalk.inference.sampling.modes import Modes
+from fieldwalk.inference.sampling.pacing import can_weigh_unary_costs, reserve_time_for_result
 from fieldwalk.inference.sampling.posterior import ConvergenceWarning, Posterior
-from fieldwalk.inference.sampling.rounds import sample_in_rounds
+from fieldwalk.inference.sampling.rounds import sample_in_rounds, unsampled_posterior
 from fieldwalk.inference.starts import Init, spread_start, starting_labels
 from fieldwalk.mcmc.jumps import Jump, WithJumps
 from fieldwalk.models.checks import check_memory, whole_number
 from fieldwalk.models.model import Model
+from fieldwalk.solvers.exact import Exact
 
 # What "auto" may spend on elimination before it prefers a sampler: this effort, or this share of a time limit.
 _EXACT_EFFORT = 2e9
 _EXACT_TIME_SHARE = 1 / 3
 
 # The estimate of a run's memory, in bytes for each site.
-_BYTES_PER_LABEL = 24  # The marginals, and the running sums behind their errors.
+_BYTES_PER_LABEL = 24  # The marginals of two checks. Before those, the search for modes takes about as much.
 _BYTES_PER_TALLY_ENTRY = 4  # For each label and chain.
 _BYTES_PER_DRAW = 10  # Room for two packed draws, a copy of one, and its labels in the result.
 
@@ -53,7 +58,8 @@ def sample(
     model : Model
         A `Grid`, `Graph` or `FactorGraph`, without label costs.
     method : str
-        "auto" is "exact" where that is cheap, and otherwise picks a sampler by short trials. "scanline",
+        "auto" is "exact" where that is cheap, and otherwise picks a sampler by short trials, and adds
+        jumps between the modes of each region that has several. "scanline",
         "scanline-gibbs", "suwa-todo" and "gibbs" resample lines or single sites [1]_. "swendsen-wang", for Potts costs,
         "sw-cuts" and "sw-cuts-metropolis" relabel clusters [2]_. "blocks" resamples blocks by elimination, "tempering"
         runs a ladder of temperatures, and "exact" is variable elimination. The manual compares them.
@@ -75,7 +81,7 @@ def sample(
     moves : sequence of Jump
         Your own moves on labellings, each offered once before every sweep.
     time_limit : float, optional
-        Seconds, not counting compilation.
+        Seconds, counting set-up but not compilation.
     seed : int, or anything else that `numpy.random.default_rng` takes
         Without `time_limit`, one seed gives one result on any number of threads.
     threads : int, optional
@@ -131,32 +137,61 @@ def sample(
     if moves and method == "exact":
         raise ValueError('"exact" runs no chain, so it takes no moves')
     check_memory(_bytes_needed(model, chains, keep), "this sampling run")
+    temperature = float(temperature)
 
-    with Run("sampling", time_limit, seed, threads, progress) as run:
-        exact = None
-        if method == "exact":
-            exact = exact_or_refuse(model, run.pool)
-        elif method == "auto" and not moves:
-            exact = exact_if_cheap(model, run, work=_EXACT_EFFORT, share=_EXACT_TIME_SHARE)
-        if exact is not None:
-            solved = exact_posterior(exact, temperature, chains=chains, sweeps=sweeps, keep=keep, run=run)
+    with Run("sampling", time_limit, seed, threads, progress) as run, punctual(run):
+        if method == "exact" or (method == "auto" and not moves):
+            solved = _solve(model, method, temperature, chains, sweeps, keep, run)
             if solved is not None:
                 return solved
         if method == "exact":
             raise TimeoutError(f'"exact" did not finish in {time_limit} s; allow longer, or use "auto"')
 
-        starts = _starts(model, init, chains, run)
-        sampler = choose_sampler(model, method, starts, float(temperature), run)
-        if moves:
-            sampler = WithJumps(model, sampler, moves)
-        ensemble = Ensemble(model, sampler, starts, n_counted=chains, run=run)
-        posterior, problems = sample_in_rounds(ensemble, float(temperature), sweeps=sweeps, warmup=warmup, keep=keep)
+        use_unary = can_weigh_unary_costs(model, run.time_limit)
+        reserve_time_for_result(run, model, chains, keep)
+        modes = Modes(model, temperature, run, with_jumps=method == "auto")
+        try:
+            ensemble = unless_overdue(run, _set_up, modes, method, init, chains, moves)
+        except OutOfTime:
+            posterior = unsampled_posterior(model, temperature, chains, run, use_unary)
+            problems = ["time ran out before the first sweep"]
+        else:
+            posterior, problems = sample_in_rounds(ensemble, modes, sweeps=sweeps, warmup=warmup, keep=keep)
 
     if problems:
         advice = 'Allow more sweeps, or try another method such as "tempering"'
         message = f"sampling did not converge, so the marginals may be wrong: {' and '.join(problems)}. {advice}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return posterior
+
+
+def _solve(
+    model: Model, method: str, temperature: float, chains: int, sweeps: int | None, keep: int, run: Run
+) -> Posterior | None:
+    """The exact posterior, or None if time runs out or if "auto" finds elimination too costly."""
+    exact: Exact | None
+    try:
+        if method == "exact":
+            exact = unless_overdue(run, exact_or_refuse, model, run.pool)
+        else:
+            exact = unless_overdue(run, exact_if_cheap, model, run, _EXACT_EFFORT, _EXACT_TIME_SHARE)
+    except OutOfTime:
+        return None
+    return None if exact is None else exact_posterior(exact, temperature, chains, sweeps, keep, run)
+
+
+def _set_up(modes: Modes, method: str, init: Init, chains: int, moves: Sequence[Jump]) -> Ensemble:
+    """Start the chains in different modes, and choose their kernel."""
+    model = modes.model
+    run = modes.run
+    starts = _starts(model, init, chains, run)
+    modes.search(starts, n_held=0 if init is None else chains)
+    if run.overdue():
+        raise OutOfTime
+    sampler = choose_sampler(model, method, starts, modes, run)
+    if moves:
+        sampler = WithJumps(model, sampler, moves)
+    return Ensemble(model, modes.attach(sampler), starts, n_counted=chains, run=run)
 
 
 def _bytes_needed(model: Model, chains: int, keep: int) -> int:

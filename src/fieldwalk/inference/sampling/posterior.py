@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
+from fieldwalk.mcmc.patches import OUTSIDE, components
+from fieldwalk.models.model import Model
 
 # The limits that `Posterior.converged` documents. Halving those on the error takes four times the sweeps.
 MAX_RHAT = 1.05
@@ -18,6 +21,13 @@ MAX_MEAN_ERROR = 0.01
 MAX_QUANTILE_ERROR = 0.05
 ERROR_QUANTILE = 0.99
 """The quantile of the sites' errors that counts. The worst of a million sites would always fail."""
+MIN_PATCH_SITES = 16
+MAX_PATCH_ERROR = 0.06
+"""No connected patch of `MIN_PATCH_SITES` may have a larger error throughout, however small its share."""
+MAX_SITE_ERROR = 0.2
+"""Nor may one site. A site at which one chain of four is stuck has 0.25."""
+MAX_WEIGHT_ERROR = 0.04
+"""For the weight of a known mode of such a patch, judged by how often the chains have entered and left it."""
 
 _MAX_DRAWN_SWEEPS = 2000
 
@@ -45,8 +55,6 @@ class ConvergenceWarning(UserWarning):
 
 def convergence_problems(rhat: float, errors: Array) -> list[str]:
     """In plain words, each reason not to trust a run whose live sites have these marginal errors."""
-    if np.isnan(rhat):
-        return ["the chains are too short to compare"]
     problems = []
     if rhat > MAX_RHAT:
         problems.append(f"the chains' energies disagree (R-hat {rhat:.2f}, over {MAX_RHAT})")
@@ -60,6 +68,18 @@ def convergence_problems(rhat: float, errors: Array) -> list[str]:
     return problems
 
 
+def disputed_sites(model: Model, errors: Array) -> Array:
+    """True at the field's sites that are in a connected patch on which the chains disagree."""
+    packed_errors = np.zeros(len(model.site_mask), np.float32)
+    model.crop(packed_errors)[...] = errors
+    starts, sites = components(model, np.where(packed_errors > MAX_PATCH_ERROR, np.int16(0), np.int16(OUTSIDE)))
+    sizes = np.diff(starts)
+    has_stuck_site = np.maximum.reduceat(packed_errors[sites], starts[:-1]) > MAX_SITE_ERROR
+    disputed = np.zeros(len(packed_errors), bool)
+    disputed[sites] = np.repeat((sizes >= MIN_PATCH_SITES) | has_stuck_site, sizes)
+    return disputed
+
+
 @dataclass(frozen=True, repr=False)
 class Posterior(Displayed):
     """What `sample` returns.
@@ -69,7 +89,8 @@ class Posterior(Displayed):
     marginals : ndarray of shape (*shape, L)
         The probability of each label at each site. They are all 0 at masked sites.
     marginal_error : ndarray of shape `shape`
-        The standard error of each site's marginal, in total variation, from the spread between chains.
+        The standard error of each site's marginal, in total variation, from the spread between chains. It is 1 if time
+        ran out before the site was sampled, and the marginal then reflects its unary costs at most.
     energies : ndarray of shape (chains, sweeps)
         The energy after each sweep, warm-up apart.
     draws : ndarray of shape (chains, keep, *shape)
@@ -77,7 +98,8 @@ class Posterior(Displayed):
     rhat, ess : float
         The rank-normalised split R-hat and the bulk effective sample size of the energy [1]_.
     converged : bool
-        Whether `rhat` is at most 1.05, and `marginal_error` is at most 0.01 on average and 0.05 at 99% of sites.
+        Whether `rhat` is at most 1.05, `marginal_error` is at most 0.01 on average and 0.05 at 99% of sites, and no
+        connected patch is in dispute or has modes of uncertain weight. The manual has the details.
     stopped : str
         Why sampling ended: "converged", "sweeps", "budget", "time_limit", or "exact" if there was no need of it.
     log_z : float or None
@@ -122,13 +144,22 @@ class Posterior(Displayed):
         return entr(self.marginals).sum(axis=-1)
 
     def to_arviz(self) -> Any:
-        """An ArviZ `InferenceData` of the energy, and of `draws` in a group of their own. It needs ArviZ."""
+        """The energy as ArviZ's group "posterior", and any `draws` as "labels" in a group "draws". It needs ArviZ.
+
+        ArviZ 1 gives an `xarray.DataTree`, and earlier versions an `InferenceData`.
+        """
         import arviz
 
-        data = arviz.from_dict(posterior={"energy": self.energies})
+        groups = {"posterior": arviz.dict_to_dataset({"energy": self.energies})}
         if self.draws.size:
-            data.add_groups(draws=arviz.dict_to_dataset({"labels": self.draws}))
-        return data
+            with warnings.catch_warnings():  # ArviZ takes fewer draws than chains for a sign of swapped axes.
+                warnings.filterwarnings("ignore", "More chains|Found chain dimension")
+                groups["draws"] = arviz.dict_to_dataset({"labels": self.draws})
+        if arviz.__version__.startswith("0."):
+            return arviz.InferenceData(**groups)
+        from xarray import DataTree
+
+        return DataTree.from_dict(groups)
 
     def summary(self) -> dict[str, Any]:
         """The size of the run and its diagnostics, as plain values. `marginal_error` is the mean over live sites."""
