@@ -91,5 +91,5 @@ def unless_overdue(run: Run, function: Callable[..., Outcome], *arguments: Any, 
     finally:
         if not outcome.done():  # Time is up, or Ctrl-C was pressed. Let the step see that, if it looks.
             _left_behind.add(thread)
-            run.pool.abandoned = True
+            run.give_up()
             run.pool.interrupt()

@@ -87,6 +87,10 @@ class Run:
         """Whether the call should stop: its time is up, or another of its threads has failed."""
         return self.pool.abandoned or self.spent >= self.time_limit
 
+    def give_up(self) -> None:
+        """Count the run as overdue from now on, since what it has left to do cannot be done in time."""
+        self.pool.abandoned = True
+
     def warn_if_cut_short(self, consequence: str = "its answer is rougher than usual") -> str:
         """A task's `stopped`: "converged", or "time_limit" with a warning. Call it from the public function."""
         if not self.overdue():

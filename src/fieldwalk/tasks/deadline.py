@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import inf
 from typing import TypeVar
 
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.run import Run
 
 Answer = TypeVar("Answer")
@@ -14,18 +15,9 @@ _SAFE_SHARE = 1 / 3  # Of the time that is left: what a copy may take if it is o
 _FULL_SHARE = 0.9
 
 
-class OutOfTime(Exception):
-    """The run's time is up, and the work in hand has no answer yet."""
-
-
 def check_time(run: Run) -> None:
     if run.overdue():
         raise OutOfTime
-
-
-def give_up(run: Run) -> None:
-    """Count the run as overdue from now on, since what it has left to do cannot be done in time."""
-    run.pool.abandoned = True
 
 
 def reduced_answer(factor: int) -> str:
@@ -63,7 +55,7 @@ def finest_in_time(solve: Callable[[int, Run], Answer], work: Callable[[int], fl
             break
         factor = finer
     if factor > 1:
-        give_up(run)
+        run.give_up()
     return factor, answer
 
 

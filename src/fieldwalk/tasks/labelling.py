@@ -3,6 +3,7 @@
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.minimising.descent import ensure_labelling, pass_messages
 from fieldwalk.inference.minimising.search import Search
@@ -10,7 +11,7 @@ from fieldwalk.models.contrast import Contrast
 from fieldwalk.models.model import Model
 from fieldwalk.models.neighbours import axis_offsets
 from fieldwalk.solvers.messages import Messages
-from fieldwalk.tasks.deadline import OutOfTime, check_time
+from fieldwalk.tasks.deadline import check_time
 
 
 def label_roughly(model: Model, run: Run, passes: int, start: Array | None = None) -> Search:

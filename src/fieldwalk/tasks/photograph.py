@@ -121,7 +121,7 @@ def time_limit_consequence(photograph: Photograph, run: Run) -> str:
     """What a time limit does to an answer. If the picture had to be reduced, the run now counts as cut short."""
     if photograph.reduction == 1:
         return "its answer is rougher than usual"
-    run.pool.abandoned = True
+    run.give_up()
     return f"its answer is {photograph.reduction:.0f} times coarser than usual"
 
 

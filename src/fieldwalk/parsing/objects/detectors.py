@@ -72,7 +72,7 @@ def search_for_faces(image: Array, run: Run) -> list[tuple[float, ...]]:
         (mirror, degrees, growth, least) = view
         boxes = list[tuple[float, ...]]()
         if run.spent + grey.size * _VIEW_NANOSECONDS / 1e9 > run.time_limit:
-            run.pool.abandoned = True
+            run.give_up()
             return boxes
         turned = Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
         for at in cascade.detect_multi_scale(np.array(turned), growth, 1, (least, least), (min(grey.shape),) * 2, 1):
@@ -155,7 +155,7 @@ def _until_overdue(engine: Any, run: Run) -> Iterator[None]:
     except Exception:
         if not options.terminate:
             raise
-        run.pool.abandoned = True
+        run.give_up()
     finally:
         timer.cancel()
         for session in sessions:

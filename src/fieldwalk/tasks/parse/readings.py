@@ -41,7 +41,7 @@ class Background:
             return self.unpainted
         painted = layer.behind(rgb, self.photograph.coverage.valid)
         if painted is not rgb and self.run.spent + self.unpainted.seconds > self.run.time_limit:
-            self.run.pool.abandoned = True
+            self.run.give_up()
         return self.unpainted if painted is rgb or self.run.overdue() else self.sample_regions(painted)
 
 

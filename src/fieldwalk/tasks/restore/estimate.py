@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pyramids import block_means, filled
-from fieldwalk.tasks.deadline import OutOfTime, check_time, give_up
+from fieldwalk.tasks.deadline import check_time
 from fieldwalk.tasks.restore.clipping import Clipping
 from fieldwalk.tasks.restore.levels import Levels
 from fieldwalk.tasks.restore.model import Observation, observe
@@ -63,7 +64,7 @@ def estimate_planes(planes: Planes, run: Run, *, use_mode: bool) -> Estimate:
             raise OutOfTime
         return _posterior_estimate(planes, run, use_mode)
     except OutOfTime:
-        give_up(run)
+        run.give_up()
         return fallback
 
 
