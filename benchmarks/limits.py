@@ -82,7 +82,7 @@ MEMORY_MODELS = {
 
 
 def minimize_briefly(model):
-    """A graph has a time limit, since cuts at a hub of a million edges would take hours."""
+    """A graph has a time limit, so that its peak includes that of the sampler's proposals."""
     fw.minimize(model, threads=1, time_limit=None if isinstance(model, fw.Grid) else 15)
 
 

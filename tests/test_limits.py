@@ -151,3 +151,5 @@ def test_a_hub_is_refused_where_its_model_would_fit_but_not_its_work(method, mon
     monkeypatch.setattr(checks, "installed_memory", lambda: 300 * 20_000)
     with pytest.raises(MemoryError, match="GB"):
         fw.minimize(model, method)
+    with pytest.raises(MemoryError, match="this sampling run"):
+        fw.sample(model)

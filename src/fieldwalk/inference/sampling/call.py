@@ -21,8 +21,10 @@ from fieldwalk.inference.sampling.posterior import ConvergenceWarning, Posterior
 from fieldwalk.inference.sampling.rounds import sample_in_rounds, unsampled_posterior
 from fieldwalk.inference.starts import Init, spread_start, starting_labels
 from fieldwalk.mcmc.jumps import Jump, WithJumps
-from fieldwalk.models.checks import check_memory, whole_number
+from fieldwalk.models.checks import whole_number
+from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
+from fieldwalk.solvers.cuts import cycle_bytes
 from fieldwalk.solvers.exact import Exact
 
 # What "auto" may spend on elimination before it prefers a sampler: this effort, or this share of a time limit.
@@ -136,7 +138,7 @@ def sample(
         raise ValueError(f"cannot keep {keep} draws from {sweeps} sweeps")
     if moves and method == "exact":
         raise ValueError('"exact" runs no chain, so it takes no moves')
-    check_memory(_bytes_needed(model, chains, keep), "this sampling run")
+    check_room(model, _bytes_needed(model, chains, keep), "this sampling run")
     temperature = float(temperature)
 
     with Run("sampling", time_limit, seed, threads, progress) as run, punctual(run):
@@ -194,10 +196,11 @@ def _set_up(modes: Modes, method: str, init: Init, chains: int, moves: Sequence[
     return Ensemble(model, modes.attach(sampler), starts, n_counted=chains, run=run)
 
 
-def _bytes_needed(model: Model, chains: int, keep: int) -> int:
+def _bytes_needed(model: Model, chains: int, keep: int) -> float:
     per_label = _BYTES_PER_LABEL + _BYTES_PER_TALLY_ENTRY * chains
     per_site = model.n_labels * per_label + _BYTES_PER_DRAW * chains * keep
-    return len(model.site_mask) * per_site
+    search_bytes = cycle_bytes(model) if model.is_pairwise else 0  # The search for modes makes cuts.
+    return len(model.site_mask) * per_site + chains_bytes(model) + search_bytes
 
 
 def _starts(model: Model, init: Init, chains: int, run: Run) -> list[Array]:

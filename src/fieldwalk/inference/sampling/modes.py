@@ -34,6 +34,7 @@ from fieldwalk.mcmc.kernels.jump_layout import lay_out
 from fieldwalk.mcmc.kernels.mode_jumps import escape
 from fieldwalk.mcmc.kernels.mode_watch import ModeWatch
 from fieldwalk.mcmc.patches import Patches, differences, energy_changes, fluctuation_gains, join, pick_apart
+from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.models.subfield import with_neighbours
 from fieldwalk.solvers.cuts import Cuts
@@ -45,6 +46,7 @@ _FORGETTING_SWEEPS = 4  # After a chain has given a patch its labels, and before
 _TIME_SHARE = 1 / 2  # Of the time that is left, for one search
 _MIN_SEARCH_SWEEPS = 200  # A search takes about as long as this, and is not begun without time for it.
 _MAX_PASSES = 4
+_BYTES_PER_PATCH_SITE = 100  # While patches are compared. On a noisy model, a site can be in a dozen of them.
 
 _DECISIVE_LOG_ODDS = 5.0
 # A mode of n sites may matter if ΔE / T ≤ margin + log n + factor · (the gain from single sites' noise). The logarithm
@@ -205,6 +207,7 @@ class Modes:
 
     def _add(self, found: Patches) -> None:
         """Keep those of the patches that matter, are new and are slow."""
+        check_room(self.model, _BYTES_PER_PATCH_SITE * len(found.sites), "comparing the modes of this model")
         costs, matters = self._weigh(found, self._reference)
         n_known = self.patches.n_patches
         patches = join([self.patches, found.select(matters)])
