@@ -31,6 +31,8 @@ _MESSAGE_ROUNDINGS = 8  # The allowance for a min-sum message. A linear cost add
 _MIN_VECTORS_PER_COPY = 2**12
 _MAX_VECTORS_PER_COPY = 2**20
 
+_MAX_QUICK_LINKS = 10_000  # A batch with no more takes milliseconds.
+
 _FLOAT_BYTES = 4
 # The memory of a layout, besides unary costs and messages
 _GRID_BYTES_PER_LANE = 10  # Its site, its margin and a share of its links
@@ -79,6 +81,8 @@ class Messages:
         as_graph = not count_grid_lanes(model)
         layout = lay_out_graph(model) if as_graph else lay_out_grid(model)  # type: ignore[arg-type]
         self._layout = layout
+        self.has_hub = layout.schedule.degree > _MAX_QUICK_LINKS
+        """Whether a pass may be slow to stop, since it looks at the clock only between batches."""
         self._unary = self._batch_unary()
 
         max_message = _MAX_MESSAGE * ordinary_cost(model)

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.starts import winner_takes_all
 from fieldwalk.solvers.cuts import Cuts
@@ -35,7 +36,14 @@ def ensure_labelling(search: Search) -> None:
 def pass_messages(search: Search, messages: Messages, passes: int, margins: bool = False) -> Array | None:
     """Make passes within the search's limits, record their bound, and return the labelling that they suggest."""
     passes = int(min(passes, search.max_sweeps - search.sweeps))
-    beliefs = messages.advance(passes, margins) if passes else None
+    if not passes:
+        return None
+    try:
+        beliefs = (
+            search.in_time(messages.advance, passes, margins) if messages.has_hub else messages.advance(passes, margins)
+        )
+    except OutOfTime:
+        return None
     if beliefs is None:
         return None
     search.bound = max(search.bound, beliefs.bound)
