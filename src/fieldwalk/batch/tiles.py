@@ -42,7 +42,8 @@ def _on_tile(
     threads, time_limit = limits
     try:
         parts = Inputs(**computed, **{name: source[where] for name, (source, where) in slices.items()})
-        return job(reader, reader.masked(parts), tile, Run("", time_limit, 0, threads, False).pool)
+        with Run("", time_limit, 0, threads, False) as run:
+            return job(reader, reader.masked(parts), tile, run.pool)
     except ValueError as error:
         raise ValueError(f"in the tile that starts at {tuple(part.start for part in tile.window)}: {error}") from None
 

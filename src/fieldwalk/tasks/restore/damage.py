@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.workers import pieces
 from fieldwalk.imaging.ranges import robust_range, stray_pixels
-from fieldwalk.imaging.tiling import pieces
 from fieldwalk.models.checks import real_array
 from fieldwalk.models.value_range import pixels_with
 from fieldwalk.tasks.images import channels_last, check_finite, check_picture_axes, read_mask, unmasked

@@ -12,8 +12,7 @@ from numba.extending import intrinsic
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.imaging.tiling import pieces
+from fieldwalk.compute.workers import WorkerPool, pieces
 
 _CENSUS_RADIUS = 2  # The largest whose window fits a 32-bit code
 _CAP = np.float32(10)  # On the gradient's cost and on the colour's, so that an outlier's cost is bounded
