@@ -89,8 +89,10 @@ class Modes:
         self._overdue = share_of_rest(self.run, _TIME_SHARE)
         if not affords(self.run, _MIN_SEARCH_SWEEPS * self.model.effort, _TIME_SHARE):
             return
-        # Higher-order factors have no lines, and the trees that replace them are slow to plan.
-        self._sweeper = make_sampler(self.model, "scanline" if self.model.is_pairwise else "gibbs", pool=self.run.pool)
+        # The draws are fresh: a shift takes the first label and the last, which are neighbours on its circle, to the
+        # same one. Higher-order factors have no lines, and the trees that replace them are slow to plan.
+        method = "scanline-gibbs" if self.model.is_pairwise else "gibbs"
+        self._sweeper = make_sampler(self.model, method, pool=self.run.pool)
         self._sweep(starts, _SETTLING_SWEEPS, self.temperature)
         settled = self._quenched(starts)
         self._reference = settled[-1].copy()
