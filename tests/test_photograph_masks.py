@@ -15,6 +15,7 @@ from test_reconstruct import block, room, shaded
 import fieldwalk as fw
 from fieldwalk.display.plots import plot
 from fieldwalk.io.meshes import write_mesh
+from fieldwalk.tasks.photograph import as_photograph
 
 PICTURE = samples.astronaut()[:256:3, 100:400:3]
 VALID = pictures.mask("holes", PICTURE.shape) & pictures.mask("disc", PICTURE.shape)
@@ -239,3 +240,38 @@ def test_a_few_pixels_of_data_are_enough(task, pixels):
     assert np.array_equal(np.isfinite(result.depth) if task is fw.reconstruct else result.labels >= 0, valid)
     assert repr(result)
     assert np.array_equal(np.isfinite(result.panels()[0].values[..., 0]), valid)
+
+
+@pytest.mark.parametrize(
+    "shifted",
+    [PICTURE + 1e10, PICTURE / 255 + 1e7, PICTURE.astype(np.int32) + 2 * 10**9, PICTURE + np.float32(1e6)],
+    ids=["float64", "unit float64", "int32", "float32"],
+)
+@pytest.mark.parametrize("max_pixels", [np.inf, 1000])
+def test_an_offset_does_not_change_what_the_models_see(shifted, max_pixels):
+    seen, expected = (
+        as_photograph(image, None, None, crop=True, max_pixels=max_pixels).rgb for image in (shifted, PICTURE + 10.0)
+    )
+    np.testing.assert_allclose(seen, expected, atol=1e-5)
+
+
+def test_regions_and_their_colours_keep_a_large_offset():
+    image = np.full((48, 64), 1e10 + 50)
+    image[:, 40:] += 150
+    result = fw.segment(image)
+    assert [region.colour - 1e10 for region in result.regions] == pytest.approx([50, 200], abs=1)
+    assert np.median(result.synthesize()[:, 40:]) - 1e10 == pytest.approx(200, abs=1)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_dead_line_takes_no_part_but_has_an_answer(channels):
+    image = np.dstack([PICTURE / 255, np.ones(PICTURE.shape[:2])])[..., :channels]
+    image[40] = image[10, 20] = -9999
+    alive = image[..., 0] >= 0
+    for call, name in ((fw.segment, "labels"), (fw.reconstruct, "depth")):
+        result = call(image)
+        answer = getattr(result, name)
+        np.testing.assert_array_equal(answer[alive], getattr(call(image, mask=alive), name)[alive])
+        assert result.valid.all()
+        assert (answer >= 0).all()
+    assert len(result.solutions[0].vertices) == len(fw.reconstruct(PICTURE).solutions[0].vertices)

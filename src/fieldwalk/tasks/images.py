@@ -14,6 +14,11 @@ MAX_PICTURE_CHANNELS = 4
 _BYTES_PER_PIXEL = 40
 _BYTES_PER_VALUE = 16
 
+# Beyond these, float32 would lose a picture's variances, or its detail beside its offset.
+_MIN_SPAN = 1e-8
+_MAX_SPAN = 1e8
+_MIN_RELATIVE_SPAN = 1e-3
+
 
 def unmasked(image: ArrayLike, name: str) -> Array:
     """`image` as a real array. A masked array gives the values that it stores, in their own dtype."""
@@ -114,6 +119,21 @@ def full_scale(image: Array, valid: Array | None = None) -> float:
             if brightest <= np.iinfo(narrow).max:
                 return float(np.iinfo(narrow).max)
     return float(np.iinfo(image.dtype).max)
+
+
+def float32_units(low: float, high: float, white: float) -> tuple[float, float]:
+    """An origin and a unit in which values from `low` to `high` survive float32. They are 0 and `white` if those do."""
+    span = high - low
+    fits = _MIN_SPAN < span / white < _MAX_SPAN and span > _MIN_RELATIVE_SPAN * max(-low, high)
+    return (0.0, white) if fits else (low, span or white)
+
+
+def in_float32(image: Array, origin: float, unit: float) -> Array:
+    """(`image` − `origin`) / `unit` as a new array, rounded to float32 only after the origin is removed."""
+    with np.errstate(over="ignore", invalid="ignore"):  # No-data and strays may be anything.
+        if origin == 0 and (unit == 1 or image.dtype.kind != "f"):
+            return np.multiply(image, 1 / unit, dtype=np.float32, order="C", casting="unsafe")
+        return ((image - np.float64(origin)) / unit).astype(np.float32, order="C")
 
 
 def check_finite(image: Array, name: str, valid: Array | None = None) -> None:

@@ -74,8 +74,9 @@ def within(max_pixels: float, values: Array, valid: Array) -> tuple[Array, Array
     row_starts, column_starts = (_block_starts(*sizes) for sizes in zip(shape, valid.shape))
     sums = np.empty((*shape, values.shape[-1]))
     counts = np.empty(shape)
-    # Floats are summed at double precision, because a filler value may be near the largest float32.
-    dtype = float if values.dtype.kind == "f" else np.float32
+    # Floats are summed at double precision, because a filler value may be near the largest float32, and wide
+    # integers because they may have a large offset.
+    dtype = float if values.dtype.kind == "f" or values.itemsize > 2 else np.float32
     bands = zip(np.split(values, row_starts[1:]), np.split(valid, row_starts[1:]))
     with np.errstate(invalid="ignore", over="ignore"):  # The caller refuses infinities.
         for row, (band, has_data) in enumerate(bands):

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.imaging.ranges import robust_range
+from fieldwalk.imaging.ranges import robust_range, stray_pixels
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.images import (
@@ -16,7 +16,9 @@ from fieldwalk.tasks.images import (
     check_finite,
     check_picture_axes,
     filled,
+    float32_units,
     full_scale,
+    in_float32,
     unmasked,
     valid_pixels,
 )
@@ -26,9 +28,10 @@ from fieldwalk.tasks.pace import within
 _MIN_RANGE_USED = 0.5
 _MAX_OVERSHOOT = 0.25
 # The narrowest range that is stretched to the whole, so that rounding errors do not become edges: in grey levels
-# for integers, and relative to the largest magnitude for floats.
+# for integers, and in rounding steps of the dtype for floats.
 _MIN_INTEGER_SPAN = 64
-_MIN_RELATIVE_SPAN = 1e-3
+_MIN_FLOAT_SPAN = 256
+_MAX_ROUNDING_SPAN = 1e-3  # Of the largest magnitude. That many steps of float16 would be much of a picture.
 
 
 class Units(NamedTuple):
@@ -42,7 +45,7 @@ class Units(NamedTuple):
     def restored(self, rgb: Array) -> Array:
         """RGB in the caller's dtype and range, without the last axis if the picture was grey."""
         colours = rgb.mean(axis=-1) if self.grey else rgb
-        values = colours * self.span + self.offset
+        values = colours.astype(float) * self.span + self.offset
         if self.dtype.kind in "iu":
             limits = np.iinfo(self.dtype)
             return np.rint(values).clip(limits.min, limits.max).astype(self.dtype)
@@ -57,7 +60,10 @@ class Units(NamedTuple):
 
 
 class Photograph(NamedTuple):
-    """A picture as the models see it: `rgb` from 0 to 1 over the window of `frame`, with its no-data filled in."""
+    """A picture as the models see it: `rgb` from 0 to 1 over the window of `frame`, with its no-data filled in.
+
+    Stray pixels are filled in too. They are outside `coverage`, so they take no part, but valid in `frame`.
+    """
 
     rgb: Array
     coverage: Coverage
@@ -85,36 +91,40 @@ def as_photograph(
     valid = valid_pixels(image, mask, "image", channel_axis=channel_axis)
     frame = Frame.cropped(valid) if crop else Frame.whole(valid)
     values, has_data = within(max_pixels, given[frame.window], valid[frame.window])
-    coverage = Coverage(has_data)
-    white = full_scale(given, valid)
-    picture = _as_float32(filled(values, has_data), white)
-    if given.dtype.kind == "f" and not np.isfinite(picture).all():
-        check_finite(_as_float32(np.where(valid[..., None], given, 0), white), "image")
-    colours, alpha = _split_alpha(picture)
+    if given.dtype.kind == "f" and not np.isfinite(values).all():
+        check_finite(given, "image", valid)
+        values = np.nan_to_num(values)  # A block's sum of fillers may have overflowed.
+    low, high, strays = _range_and_strays(values, has_data)
+    coverage = Coverage(has_data & ~strays)
+    colours, alpha = _split_alpha(filled(values, coverage.valid))
 
-    visible = coverage.valid if alpha is None or not alpha.any() else coverage.valid & (alpha[..., 0] > 0)
-    black, span = _value_range(colours, visible, given.dtype, white)
-    with np.errstate(over="ignore"):  # A stray value is clipped, however far it is.
-        colours -= np.float32(black)
-        colours /= np.float32(span)
+    white = full_scale(given, valid)
+    black, span = _stretch(low, high, given.dtype, white)
+    origin, unit = float32_units(low, high, white)
+    if high == low:
+        unit = span  # Nothing else sets the scale.
+    colours = in_float32(colours, origin, unit)
+    with np.errstate(over="ignore"):  # A transparent pixel's value is clipped, however far it is.
+        colours -= np.float32((black - origin) / unit)
+        colours /= np.float32(span / unit)
     colours.clip(0, 1, out=colours)
     if alpha is not None and alpha.min() < alpha.max():
         colours = _on_contrasting_background(colours, alpha, coverage)
 
     grey = colours.shape[-1] == 1
     rgb = colours.repeat(3, axis=-1) if grey else np.ascontiguousarray(colours)
-    units = Units(dtype=given.dtype, grey=grey, offset=black * white, span=span * white)
+    units = Units(dtype=given.dtype, grey=grey, offset=black, span=span)
     return Photograph(rgb, coverage, units, frame)
 
 
-def _as_float32(values: Array, white: float) -> Array:
-    """A new array. A finite value stays finite: some programs fill with the lowest float64."""
-    with np.errstate(over="ignore"):
-        picture = np.multiply(values, 1 / white, dtype=np.float32, order="C", casting="unsafe")
-    if values.dtype.kind == "f" and values.itemsize > picture.itemsize and (huge := np.isinf(picture)).any():
-        huge &= np.isfinite(values)
-        picture[huge] = np.nan_to_num(picture[huge])
-    return picture
+def _range_and_strays(picture: Array, has_data: Array) -> tuple[float, float, Array]:
+    """The least and the greatest of the colours that are not transparent, and the pixels that are stray beside them."""
+    colours, alpha = _split_alpha(picture)
+    visible = has_data if alpha is None else has_data & (alpha[..., 0] != 0)
+    if not visible.any():
+        visible = has_data
+    low, high = robust_range(colours, visible)
+    return low, high, stray_pixels(colours, visible, (low, high))
 
 
 def time_limit_consequence(photograph: Photograph, run: Run) -> str:
@@ -131,20 +141,23 @@ def _split_alpha(picture: Array) -> tuple[Array, Array | None]:
     return picture, None
 
 
-def _value_range(colours: Array, visible: Array, dtype: np.dtype, white: float) -> tuple[float, float]:
-    """The start and the length of the range of the `visible` colours that is to become 0 to 1."""
-    low, high = robust_range(colours, visible)
-    magnitude = max(abs(high), abs(low))
-    min_span = _MIN_INTEGER_SPAN / white if dtype.kind in "iu" else _MIN_RELATIVE_SPAN * magnitude
-    span = max(high - low, min_span) or 1.0
-    overshoots = low < -_MAX_OVERSHOOT or high > 1 + _MAX_OVERSHOOT
-    if overshoots or span < _MIN_RANGE_USED:
-        return (low + high - span) / 2, span
-    return 0.0, 1.0
+def _stretch(low: float, high: float, dtype: np.dtype, white: float) -> tuple[float, float]:
+    """The start and the length of the range that is to become 0 to 1, for colours from `low` to `high`."""
+    if dtype.kind == "f":
+        relative_span = min(_MIN_FLOAT_SPAN * float(np.finfo(dtype).eps), _MAX_ROUNDING_SPAN)
+        min_span = relative_span * max(abs(high), abs(low))
+    else:
+        min_span = 0 if dtype.kind == "b" else _MIN_INTEGER_SPAN
+    span = max(high - low, min_span) or white
+    overshoots = low / white < -_MAX_OVERSHOOT or high / white > 1 + _MAX_OVERSHOOT
+    if overshoots or span / white < _MIN_RANGE_USED:
+        return low - (span - (high - low)) / 2, span
+    return 0.0, white
 
 
 def _on_contrasting_background(colours: Array, alpha: Array, coverage: Coverage) -> Array:
-    opacity = (alpha / (robust_range(alpha, coverage.valid)[1] or alpha.max())).clip(0, 1)
+    opaque = robust_range(alpha, coverage.valid)[1] or float(alpha.max())
+    opacity = in_float32(alpha, 0, opaque).clip(0, 1)
     foreground = colours * opacity
     is_dark = coverage.listed(foreground).mean() < coverage.listed(opacity).mean() / 2
     background = 1.0 if is_dark else 0.0

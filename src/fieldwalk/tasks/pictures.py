@@ -11,13 +11,9 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pyramids import block_means, expand_blocks
 from fieldwalk.imaging.ranges import robust_range, stray_pixels
-from fieldwalk.tasks.images import check_finite, filled, full_scale
+from fieldwalk.tasks.images import check_finite, filled, float32_units, full_scale, in_float32
 
 _STRAY_MARGIN = 0.25  # Of the range: how far beyond it a clump of stray values stays, so that it can still be seen
-# A picture is scaled to run from 0 to 1 if float32 would lose its variances, or its detail beside its offset.
-_MIN_SPAN = 1e-8
-_MAX_SPAN = 1e8
-_MIN_RELATIVE_SPAN = 1e-3
 
 
 class Picture(NamedTuple):
@@ -33,20 +29,13 @@ class Picture(NamedTuple):
         check_finite(image, name, valid)
         low, high = robust_range(image, valid)
         strays = stray_pixels(image, valid, (low, high))
-        white = full_scale(image, valid)
-        span = high - low
-        fits_float32 = _MIN_SPAN < span / white < _MAX_SPAN and span > _MIN_RELATIVE_SPAN * max(-low, high)
-        origin, unit = (0.0, white) if fits_float32 else (low, span or white)
-        with np.errstate(over="ignore", invalid="ignore"):  # No-data and strays may be anything.
-            shifted = image if fits_float32 else (image - np.float64(origin)) / unit
-            values = np.multiply(
-                shifted, 1 / unit if fits_float32 else 1, dtype=np.float32, order="C", casting="unsafe"
-            )
+        origin, unit = float32_units(low, high, full_scale(image, valid))
+        values = in_float32(image, origin, unit)
         if not valid.all():
             _set_pixels(values, ~valid, np.nan)
         if not strays.any():
             return cls(values, valid, specks=np.zeros(0, int))
-        margin = _STRAY_MARGIN * span
+        margin = _STRAY_MARGIN * (high - low)
         values[strays] = values[strays].clip((low - margin - origin) / unit, (high + margin - origin) / unit)
         return cls(values, valid, _specks(strays))
 

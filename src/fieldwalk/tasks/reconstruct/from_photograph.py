@@ -6,6 +6,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.ranges import robust_range
 from fieldwalk.imaging.resizing import at_most, resized_labels
+from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.posterior import USUAL, Cues
 from fieldwalk.shape.relief import Relief
 from fieldwalk.shape.surfaces import Surfaces
@@ -35,7 +36,7 @@ def from_photograph(
     camera = surfaces.camera._replace(shape=frame.shape)
     return Reconstruction(
         kind="photograph",
-        solutions=relief.solutions(count, camera, coverage),
+        solutions=relief.solutions(count, camera, Coverage(frame.valid).at(rgb.shape)),
         _frame=frame,
         _rgb=rgb,
         _depth=depth,

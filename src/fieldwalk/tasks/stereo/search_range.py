@@ -19,6 +19,7 @@ _MAX_MATCH_COST = 0.72 * _UNRELATED_COST  # A block's mean cost must be clearly 
 # False matches come in small patches. One is trusted if it has a few pixels, and one more for so many of the picture's.
 _MIN_PATCH_SIZE = 8
 _PIXELS_PER_PATCH_PIXEL = 1500
+_MIN_WHOLE_SHARE = 0.5  # If less of the data is at the centre of a block without gaps, the gaps are blamed.
 _RELATIVE_MARGIN = 1 / 16  # The range is widened at each end by this share of it, and by one coarse pixel.
 
 
@@ -26,17 +27,30 @@ def find_disparity_range(left: Picture, right: Picture, pool: WorkerPool) -> tup
     """The least and the greatest disparity of a pair, with a margin."""
     factor = ceil(left.valid.shape[1] / _MAX_COARSE_WIDTH)
     coarse_left, coarse_right = match_exposure(left.reduced((factor, factor)), right.reduced((factor, factor)))
-    trusted = _trusted_disparities(_coarse_features(coarse_left), _coarse_features(coarse_right), pool)
+    features = _coarse_features(coarse_left), _coarse_features(coarse_right)
+    trusted = _trusted_disparities(*features, pool)
     if not len(trusted):
-        raise ValueError(
-            "the images match nowhere, so they give no disparity range; pass disparities if they are a pair"
-        )
+        raise ValueError(_why_no_range(left, right, features))
     low = int(trusted.min()) * factor
     high = int(trusted.max()) * factor
     margin = factor + int(_RELATIVE_MARGIN * (high - low))
     if 0 <= low < margin:  # The margin alone does not bring in negative disparities.
         return 0, high + margin
     return low - margin, high + margin
+
+
+def _why_no_range(left: Picture, right: Picture, features: tuple[Features, Features]) -> str:
+    """The message for a pair in which no match is trusted."""
+    for name, picture, coarse in zip(("left", "right"), (left, right), features):
+        in_whole_blocks = ndimage.minimum_filter(coarse.valid, _WINDOW)
+        if in_whole_blocks.sum() < _MIN_WHOLE_SHARE * coarse.valid.sum():
+            return (
+                f"{name} has too little data to give a disparity range: {picture.valid.mean():.1%} of its pixels have "
+                "data, in patches that are too small or thin to match; pass disparities"
+            )
+    if min(left.valid.shape) < _WINDOW:
+        return f"images of shape {left.valid.shape} are too small to give a disparity range; pass disparities"
+    return "the images match nowhere, so they give no disparity range; pass disparities if they are a pair"
 
 
 def _coarse_features(view: View) -> Features:
