@@ -379,3 +379,53 @@ def test_undoing_clipping_inverts_the_mean_of_clipped_noise(ends, sigma):
     assert abs(means - true_values).max() < 0.002 * sigma
     if len(ends) == 1:
         assert np.allclose(clipping.effects(true_values)[0], observed.var(axis=1) / sigma**2, atol=0.002)
+
+
+DRAWS = np.random.default_rng(1).random(SHAPE)
+FINE_MASKS = {
+    "checkerboard": (ROWS + COLUMNS) % 2 == 0,
+    "alternate rows": ROWS % 2 == 0,
+    "two rows of three": ROWS % 3 > 0,
+    "lattice": (ROWS % 2 == 0) & (COLUMNS % 2 == 0),
+    "70%": DRAWS < 0.7,
+    "30%": DRAWS < 0.3,
+    "10%": DRAWS < 0.1,
+}
+
+
+@pytest.mark.parametrize("keyword", ["mask", "missing"])
+@pytest.mark.parametrize("name", FINE_MASKS)
+def test_noise_is_measured_and_removed_under_a_fine_mask(name, keyword):
+    kept = FINE_MASKS[name]
+    result = fw.restore(NOISY, **{keyword: kept if keyword == "mask" else ~kept})
+    errors = np.sqrt(np.square(result.image - CLEAN).mean(axis=-1))[kept]
+    assert result.noise == pytest.approx(0.08, rel=0.12)
+    assert errors.mean() < (0.06 if name == "10%" else 0.045)  # The input's is 0.074.
+    assert result.confidence[kept].mean() == pytest.approx((errors <= result.tolerance).mean(), abs=0.15)
+    np.testing.assert_array_equal(result.valid, kept | (keyword == "missing"))
+
+
+def test_texture_is_not_taken_for_noise_under_a_fine_mask():
+    grass = data.grass()[:80, :120] / 255
+    kept = FINE_MASKS["30%"]
+    assert abs(fw.restore(grass, missing=~kept).image - grass)[kept].mean() < 0.01
+
+
+def test_clipped_noise_is_measured_under_a_fine_mask():
+    noisy = (0.05 + 0.9 * (COLUMNS > 60) + np.random.default_rng(0).normal(0, 0.15, SHAPE)).clip(0, 1)
+    assert fw.restore(noisy, mask=FINE_MASKS["30%"]).noise == pytest.approx(0.15, rel=0.15)
+
+
+def test_restore_is_not_sure_of_pixels_that_are_too_few_to_show_their_noise():
+    kept = DRAWS < 0.001
+    assert fw.restore(NOISY, mask=kept).confidence.max() == 0.5
+    assert fw.restore(NOISY[:2, :2]).confidence.max() == 0.5
+    assert fw.restore(NOISY, mask=kept, noise=0).confidence[kept].min() == 1
+
+
+@pytest.mark.parametrize("kept", [np.s_[40], np.s_[::7, ::7], np.s_[40:44, 50:54]])
+def test_stereo_names_too_little_data(kept):
+    mask = np.zeros(LEFT.shape[:2], bool)
+    mask[kept] = True
+    with pytest.raises(ValueError, match="left has too little data"):
+        fw.stereo(LEFT, RIGHT, mask=mask)

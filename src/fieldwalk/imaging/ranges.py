@@ -5,28 +5,29 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.models.value_range import robust_range, stray_pixels
 
-__all__ = ["noise_level", "robust_range", "stray_pixels"]
+__all__ = ["is_scattered", "noise_level", "robust_range", "stray_pixels"]
 
 _STENCIL_NORM = np.float32(6**0.5)  # Of (1, −2, 1). Dividing by it keeps the variance of white noise.
 _BLOCK_SIDE = 8  # Smaller blocks fit between more edges, and their variances scatter more.
 _QUIET_SHARE = 0.25  # The share of blocks that are taken to hold nothing but noise
 _QUIET_RMS = 0.795  # The root mean square of those blocks' residuals in Gaussian noise of standard deviation 1
 _MIN_RESIDUALS = 4 * _BLOCK_SIDE**2  # With fewer, the quiet share is less than one block, so the median is used.
+_MIN_WHOLE_SHARE = 0.5  # With fewer residuals, the blocks scatter more than `_QUIET_RMS` allows for.
 _NORMAL_MEDIAN_DEVIATION = 0.6745  # The median of |z| for a standard normal z
 
 
 def noise_level(plane: Array, usable: Array) -> float:
-    """The noise's standard deviation, from the `usable` pixels of a plane. It is 0 if they are too few to tell.
+    """The noise's standard deviation, from the `usable` pixels of a plane. It is NaN if they are too few to tell.
 
     Second differences along both axes remove smooth shading and keep white noise. Texture and stray values survive
     them too, so only the blocks in which they are smallest are used.
     """
     long_axes = [axis for axis in (0, 1) if plane.shape[axis] >= 3]
     if not long_axes:
-        return 0.0
+        return np.nan
     residuals, valid = _second_differences(plane, usable, long_axes)
     if not valid.any():
-        return 0.0
+        return np.nan
     squares = np.square(residuals[valid])
     if len(squares) < _MIN_RESIDUALS:
         return float(np.sqrt(np.median(squares)) / _NORMAL_MEDIAN_DEVIATION)
@@ -40,12 +41,27 @@ def noise_level(plane: Array, usable: Array) -> float:
     return float(np.sqrt(variances[:n_quiet].mean()) / _QUIET_RMS)
 
 
+def is_scattered(usable: Array) -> bool:
+    """Whether the gaps among the `usable` pixels are so fine that they spoil most of the second differences."""
+    if usable.all():
+        return False
+    whole = usable
+    for axis in (0, 1):
+        if usable.shape[axis] >= 3:
+            whole = _whole_triples(whole, axis)
+    return bool(whole.mean() < _MIN_WHOLE_SHARE * usable.mean())
+
+
+def _whole_triples(usable: Array, axis: int) -> Array:
+    lines = np.moveaxis(usable, axis, 0)
+    return np.moveaxis(lines[:-2] & lines[1:-1] & lines[2:], 0, axis)
+
+
 def _second_differences(plane: Array, usable: Array, axes: list[int]) -> tuple[Array, Array]:
     """The normalised second difference along each of `axes` in turn, and where it involves only usable pixels."""
     for axis in axes:
         plane = np.diff(plane, n=2, axis=axis) / _STENCIL_NORM
-        lines = np.moveaxis(usable, axis, 0)
-        usable = np.moveaxis(lines[:-2] & lines[1:-1] & lines[2:], 0, axis)
+        usable = _whole_triples(usable, axis)
     return plane, usable
 
 

@@ -32,6 +32,7 @@ _BLUR_IN_RADII = 1.5
 _MIN_BLUR = 3.0
 _RING_REACH = 1.15  # The mean distance from the centre of a square to its border, over the least
 _PRIOR_SHARE = 0.02  # Where fewer of a window's pixels have a trial, the whole picture's rate takes over.
+_CHANCE_OF_NO_NOISE = 0.5  # Even odds, if there are too few pixels to tell
 _TINY = 1e-12
 
 
@@ -51,7 +52,7 @@ def confidence_of(estimate: Estimate, planes: Planes) -> Array:
     holes = planes.valid & ~planes.known
     if holes.any():
         confidence[holes] = _hole_confidence(values, variances, planes.known, holes)
-    return confidence
+    return confidence if planes.is_noise_known else _CHANCE_OF_NO_NOISE * confidence
 
 
 def _chance_within_tolerance(means: Array, variances: Array) -> Array:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import pieces
-from fieldwalk.imaging.ranges import robust_range, stray_pixels
+from fieldwalk.imaging.ranges import is_scattered, robust_range, stray_pixels
 from fieldwalk.models.checks import real_array
 from fieldwalk.models.value_range import pixels_with
 from fieldwalk.tasks.images import channels_last, check_finite, check_picture_axes, read_mask, unmasked
@@ -18,6 +19,7 @@ from fieldwalk.tasks.restore.clipping import Clipping
 from fieldwalk.tasks.restore.levels import decorrelated, recombined
 
 _VALUES_PER_STRIP = 2**16  # Rows are converted in strips, whose float64 copies stay in the processor's cache.
+_BRIDGE = 9  # Pixels. Under a fine mask, the field runs on across gaps that are narrower.
 
 
 class Damaged(NamedTuple):
@@ -62,6 +64,10 @@ class Damaged(NamedTuple):
     def span(self) -> float:
         """What a step from 0 to 1 is in the caller's units."""
         return self.high - self.low or 1.0
+
+    def bridged(self) -> Array:
+        """The pixels for the field to cover. Those of a fine mask have few neighbours, so its gaps are included."""
+        return ndimage.maximum_filter(self.valid, _BRIDGE) if is_scattered(self.valid) else self.valid
 
     def _strips(self) -> Iterator[slice]:
         yield from pieces(len(self.given), max(_VALUES_PER_STRIP // self.given[0].size, 1))

@@ -28,9 +28,12 @@ class Planes(NamedTuple):
     values: Array
     known: Array
     valid: Array
+    """The pixels that the field covers."""
     sigmas: Array
     """The standard deviation of each plane's noise."""
     clipping: Clipping
+    is_noise_known: bool = True
+    """False if there were too few pixels to measure it. `sigmas` is then 0."""
 
     def observation(self, run: Run | None = None) -> tuple[Observation, Levels]:
         """The planes in the field's terms."""
