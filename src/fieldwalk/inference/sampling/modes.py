@@ -33,6 +33,7 @@ from fieldwalk.mcmc.contract import Kernel, State
 from fieldwalk.mcmc.kernels.jump_layout import lay_out
 from fieldwalk.mcmc.kernels.mode_jumps import escape
 from fieldwalk.mcmc.kernels.mode_watch import ModeWatch
+from fieldwalk.mcmc.kernels.pockets import Pocket, PocketDraws, find_pockets
 from fieldwalk.mcmc.patches import Patches, differences, energy_changes, fluctuation_gains, join, pick_apart
 from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
@@ -79,6 +80,7 @@ class Modes:
         """The sweeps that the search has given every chain, which count towards their warm-up."""
         self._costs = np.zeros(0)
         """Each patch's ΔE / T."""
+        self._pockets: list[Pocket] = []
         self._reference = model.site_mask
         self._overdue = run.overdue
         self._pool = WorkerPool(run.pool.threads, lambda: self._overdue())
@@ -104,6 +106,7 @@ class Modes:
         if self._overdue():
             return
         self._add(found)
+        self._find_pockets()
         self._free(starts, settled, optima[: len(starts)])
         self._spread(starts)
         self.is_complete = not self._overdue()
@@ -118,17 +121,21 @@ class Modes:
         found = self._explore(optima, settled)
         n_known = self.patches.n_patches
         self._add(found.select(found.sums(disputed[found.sites]) > 0))
-        return self._free(chains, settled, optima) or self.patches.n_patches > n_known
+        has_new_pockets = self._find_pockets(disputed)
+        return self._free(chains, settled, optima) or self.patches.n_patches > n_known or has_new_pockets
 
     def attach(self, sampler: Kernel) -> Kernel:
         """`sampler`, with a watch on the known modes, and with jumps between them if the method allows that."""
         if not self.patches.n_patches:
             return sampler
         layout = lay_out(self.model, self.patches, self._reference)
-        if not isinstance(sampler, ModeWatch):
-            return ModeWatch(self.model, sampler, layout, self.with_jumps)
-        watch = ModeWatch(self.model, sampler.base, layout, self.with_jumps)
-        watch.inherit(sampler)
+        base = sampler.base if isinstance(sampler, ModeWatch) else sampler
+        base = base.base if isinstance(base, PocketDraws) else base
+        if self._pockets:
+            base = PocketDraws(self.model, base, self._pockets)
+        watch = ModeWatch(self.model, base, layout, self.with_jumps)
+        if isinstance(sampler, ModeWatch):
+            watch.inherit(sampler)
         return watch
 
     def _map(self, function: Callable[..., Patches], items: list) -> list[Patches]:
@@ -220,6 +227,20 @@ class Modes:
         kept = is_known | self._slow(patches, pending, order)
         self.patches = patches.select(kept)
         self._costs = costs[kept]
+
+    def _find_pockets(self, disputed: Array | None = None) -> bool:
+        """Find where the known modes, and any `disputed` sites, can be drawn exactly. Return whether that has grown."""
+        if not (self.with_jumps and self.patches.n_patches):
+            return False
+        is_doubtful = np.zeros(len(self._reference), bool) if disputed is None else disputed.copy()
+        for sites in (self.patches.sites, *(pocket.sites for pocket in self._pockets)):
+            is_doubtful[sites] = True
+        is_tied = opposites(self.model, self._reference, self.temperature)[0] != self._reference
+        found = find_pockets(self.model, is_doubtful, is_tied, self._reference, self.temperature, self._overdue)
+        has_grown = sum(len(pocket.sites) for pocket in found) > sum(len(pocket.sites) for pocket in self._pockets)
+        if has_grown:
+            self._pockets = found
+        return has_grown
 
     def _slow(self, patches: Patches, pending: Array, order: Array) -> Array:
         """True for the `pending` patches whose side 1 outlasts a few sweeps."""
