@@ -7,6 +7,7 @@ import pytest
 
 import fieldwalk as fw
 from fieldwalk.inference.methods import make_sampler
+from fieldwalk.inference.sampling.modes import has_one_mode
 from fieldwalk.mcmc.kernels import pockets
 
 
@@ -57,3 +58,13 @@ def test_abutting_regions_whose_ties_are_coupled(seed):
     posterior = fw.sample(fw.Grid(unary.clip(max=60), fw.Potts(6)), seed=seed)
     assert posterior.converged
     assert abs(posterior.marginals[strip] - truth).max() < 0.1
+
+
+def test_only_weak_edges_are_spared_the_search():
+    unary = np.zeros((5, 5, 3))
+    assert has_one_mode(fw.Grid(unary, fw.Potts(0.5)), temperature=1)
+    assert not has_one_mode(fw.Grid(unary, fw.Potts(0.5)), temperature=0.9)
+    assert not has_one_mode(fw.Grid(unary, fw.Potts(0.5), connectivity=2), temperature=1)
+    star = [(0, leaf) for leaf in range(1, 25)]
+    assert not has_one_mode(fw.Graph(unary.reshape(25, 3), star, fw.Potts(0.2)), temperature=1)
+    assert not has_one_mode(fw.Graph(unary[0, :2], [(0, 1)], np.where(np.eye(3), 0, np.inf)), temperature=1)

@@ -208,7 +208,7 @@ def test_with_no_time_the_marginals_are_the_unary_costs_and_the_errors_say_so(ki
 
 def test_a_run_that_had_no_time_to_search_for_modes_is_not_converged(monkeypatch):
     monkeypatch.setattr("fieldwalk.inference.sampling.modes._TIME_SHARE", 0)
-    model = random_grid(np.random.default_rng(6), (80, 80), 3, fw.Potts(0.3))
+    model = random_grid(np.random.default_rng(6), (80, 80), 3, fw.Potts(0.7))
     with pytest.warns(fw.ConvergenceWarning, match="no time to search"):
         assert not fw.sample(model, sweeps=500, time_limit=1000).converged
 

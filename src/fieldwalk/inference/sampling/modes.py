@@ -35,6 +35,7 @@ from fieldwalk.mcmc.kernels.mode_jumps import escape
 from fieldwalk.mcmc.kernels.mode_watch import ModeWatch
 from fieldwalk.mcmc.kernels.pockets import Pocket, PocketDraws, find_pockets
 from fieldwalk.mcmc.patches import Patches, differences, energy_changes, fluctuation_gains, join, pick_apart
+from fieldwalk.models.field import Lattice
 from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.models.subfield import with_neighbours
@@ -65,6 +66,19 @@ _SWEEPS_PER_LOOK = 3
 _MAX_PERSISTENCE_CHAINS = 6  # Modes that overlap need a chain each. Any that are left count as slow.
 
 
+def has_one_mode(model: Model, temperature: float) -> bool:
+    """Whether the edges are so weak that sweeps provably forget their start, whatever the unary costs.
+
+    That is Dobrushin's condition: a site's neighbours together move its conditional by less than 1 in total variation.
+    One whose edge has costs that range over r moves it by at most tanh(r / 2T).
+    """
+    if not model.is_pairwise:
+        return False
+    edges = model.field.edges
+    max_degree = 2 * len(edges.steps) if isinstance(edges, Lattice) else np.diff(edges.starts).max()
+    return bool(model.max_edge_range < np.inf and max_degree * np.tanh(model.max_edge_range / (2 * temperature)) < 1)
+
+
 class Modes:
     """The slow modes that are known so far. Side 0 of each patch was the reference's when the patch was found."""
 
@@ -87,6 +101,9 @@ class Modes:
 
     def search(self, starts: list[Array], n_held: int) -> None:
         """Find the modes, and change all but the first `n_held` of `starts` so that they differ in each."""
+        if has_one_mode(self.model, self.temperature):
+            self.is_complete = True
+            return
         starts = starts[n_held:]
         self._overdue = share_of_rest(self.run, _TIME_SHARE)
         if not affords(self.run, _MIN_SEARCH_SWEEPS * self.model.effort, _TIME_SHARE):
@@ -114,6 +131,8 @@ class Modes:
 
     def learn(self, chains: list[Array], disputed: Array) -> bool:
         """Search again round the `disputed` sites, and free `chains` from traps. Return whether anything changed."""
+        if has_one_mode(self.model, self.temperature):
+            return False
         self._overdue = share_of_rest(self.run, _TIME_SHARE)
         settled = self._quenched(chains)
         self._improve(settled)
