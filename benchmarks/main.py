@@ -13,7 +13,6 @@ from common import DATA
 from llvmlite import binding
 
 SECTIONS = [
-    "startup",
     "sweeps",
     "graph_cuts",
     "min_cuts",
