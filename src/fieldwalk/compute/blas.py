@@ -5,20 +5,26 @@ number follow `threads`: BLAS shares a long sum among them, so its rounding, and
 """
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import threadpoolctl
 
 
-@cache
 def _libraries() -> list[Any]:
-    """The controllers of NumPy's BLAS and SciPy's. Finding them takes milliseconds, and using them microseconds."""
+    """The controllers of each BLAS that is loaded: NumPy's, SciPy's, and any that came with a later import."""
     import scipy.linalg  # noqa: F401  Only a loaded library can be found. Numba is about to load this one anyway.
 
+    return _find_libraries(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _find_libraries(n_modules: int) -> list[Any]:
+    """Finding them takes milliseconds, and using them microseconds, so it is done again only after an import."""
     return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
