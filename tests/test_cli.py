@@ -298,3 +298,17 @@ def test_a_transparent_ground_is_a_drawings_paper_and_a_photographs_lack_of_data
     Image.fromarray(np.dstack([PICTURE, opaque * np.uint8(255)])).convert(mode).save("photograph.png")
     run("reconstruct", "photograph.png", "-o", "a.obj", "--depth", "depth.npy")
     assert np.array_equal(np.isfinite(np.load("depth.npy")), opaque)
+
+
+def test_smooth_writes_its_confidence_as_a_png_when_every_pixel_has_data():
+    np.save("in.npy", LOGITS)
+    run("smooth", "in.npy", "-o", "out.npy", "--confidence", "sure.png")
+    np.testing.assert_allclose(np.array(Image.open("sure.png")) / 255, fw.smooth(logits=LOGITS).confidence, atol=0.003)
+
+
+def test_restore_makes_masked_pixels_of_an_opaque_picture_transparent():
+    has_data = np.indices(TRUTH.shape)[0] > 20
+    Image.fromarray(PICTURE).convert("RGBA").save("in.png")
+    np.save("mask.npy", has_data)
+    run("restore", "in.png", "--mask", "mask.npy", "-o", "out.png", "--noise", "0")
+    assert np.array_equal(np.array(Image.open("out.png"))[..., 3], 255 * has_data)

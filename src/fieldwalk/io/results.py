@@ -90,7 +90,7 @@ def write_quantity(path: PathLike | None, values: Any, like: Raster, valid: Any,
 def write_probability(path: PathLike | None, values: Any, like: Raster, valid: Any, variable: str) -> None:
     """As `write_quantity`, but a PNG is grey: 255 is certainty, and if any pixel has no data then that is 0."""
     if path and suffix_of(path) == ".png":
-        raster = _like(like, np.rint(255 * np.nan_to_num(values[()])).astype(np.uint8), valid[()])
+        raster = _like(like, np.rint(255 * np.nan_to_num(values[()])).astype(np.uint8), valid)
         write_raster(path, replace(raster, no_data=None if raster.mask is None else 0))
     else:
         write_quantity(path, values, like, valid, variable)
@@ -126,5 +126,6 @@ def write_as_input(path: PathLike | None, values: Any, like: Raster, valid: Any,
             mask = None if like.has_alpha else _like(like, values, valid).mask
         if like.has_alpha:
             opacity = like.values[..., -1:]
-            values = np.concatenate([values, np.where(valid[..., None] & (opacity == 0), opacity.max(), opacity)], -1)
+            filled_in = np.where(opacity == 0, opacity.max(), opacity)
+            values = np.concatenate([values, filled_in * valid[..., None]], -1)
         write_raster(path, replace(_like(like, values, None, **encoding), mask=mask), variable)
