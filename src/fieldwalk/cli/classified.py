@@ -18,7 +18,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.machine import installed_memory
 from fieldwalk.io import results
 from fieldwalk.io.atomic import suffix_of
-from fieldwalk.io.axes import stated_axis
+from fieldwalk.io.axes import stated_axis, states_all_axes
 from fieldwalk.io.classes import guide_values, read_scores, true_classes
 from fieldwalk.io.grids import on_grid, placed_by
 from fieldwalk.io.images import open_raster
@@ -79,7 +79,7 @@ def _is_too_large(scores: Raster, guide: Raster | None, bytes_per_pixel: Callabl
         shape = raster.values.shape
         if BANDS in raster.axes:
             return shape[raster.axes.index(BANDS)]
-        return max(min(shape), 1) if len(shape) > 2 and not raster.axes.isalpha() else 1
+        return max(min(shape), 1) if len(shape) > 2 and not states_all_axes(raster) else 1
 
     pixels = max(prod(raster.values.shape) // bands(raster) for raster in (scores, guide) if raster)
     return pixels * bytes_per_pixel(max(bands(scores), 2)) > installed_memory() / 2

@@ -55,7 +55,7 @@ def _has_transparency(raster: "Raster") -> bool:
     return (raster.has_alpha or raster.family == "picture") and not (raster.is_mapped or raster.valid.all())
 
 
-def _check_synthesis(path: Path | None, raster: "Raster") -> None:
+def _check_synthesis(path: Path, raster: "Raster") -> None:
     from fieldwalk.io.results import check_holds
 
     colours = raster.colours[..., :3]
@@ -114,7 +114,8 @@ def segment(
         [image, mask], (output, LABELS), (alternatives, EXACT), (boundaries, QUANTITIES), (synthesis, PICTURES)
     )
     raster, pixels, valid = _read_photograph(image, mask, output, alternatives, boundaries)
-    _check_synthesis(synthesis, raster)
+    if synthesis:
+        _check_synthesis(synthesis, raster)
     result = fw.segment(pixels, mask=valid, scale=scale, solutions=solutions, cues=cues, **job.options)
     if alternatives:
         stacked = np.stack([alternative.labels for alternative in result.alternatives], axis=-1)
@@ -142,7 +143,8 @@ def parse(
 
     job.check_paths([image, mask], (output, TREES), (labels, LABELS), (synthesis, PICTURES))
     raster, pixels, valid = _read_photograph(image, mask, labels)
-    _check_synthesis(synthesis, raster)
+    if synthesis:
+        _check_synthesis(synthesis, raster)
     wanted = None if kinds is None else kinds.replace(",", " ").split()
     result = fw.parse(pixels, mask=valid, kinds=wanted, scale=scale, solutions=solutions, cues=cues, **job.options)
     _write_regions(result, raster, labels=labels, synthesis=synthesis)

@@ -8,8 +8,9 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.io.axes import axis_number, constant_sum, sampled, stated_axis, states_all_axes, with_roles
-from fieldwalk.io.raster import BANDS, BATCH, Raster
+from fieldwalk.io.raster import BANDS, BATCH, SPATIAL, Raster
 from fieldwalk.io.windows import blocks
+from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS
 from fieldwalk.tasks.smooth.axes import score_axes, summing_axis
 
 _MAX_GUESSED_CLASSES = 128  # In 8 bits
@@ -18,7 +19,6 @@ _CONTINUUM_PIXELS = 2**20
 _RARE_JUMPS = 0.05
 _MAX_COLOURS = 256
 _MIN_BRIGHTEST_COLOUR = 64  # Nobody draws a map in colours that are all darker. They are class numbers.
-_FEW_BANDS = 4
 _TOLERANCE = 0.02  # Of a probability, or of a class code that was stored with a scale
 _PACKING = np.array([2**16, 2**8, 1])
 
@@ -75,7 +75,8 @@ def _stack_of_classes(raster: Raster, bands: int | None) -> int | None:
 def _guess_kind(raster: Raster, bands: int | None, batch: int | None, is_open: bool, has_classes: bool) -> str:
     shape = raster.values.shape
     if is_open:  # Any reading of the axes will do for looking at the values.
-        spare = [axis for axis in np.argsort(shape) if axis != batch][: -3 or None]
+        shortest_first = [axis for axis in np.argsort(shape) if axis != batch]
+        spare = shortest_first[: -len(SPATIAL)]
         bands = spare.pop() if spare else None
         batch = spare.pop() if spare and batch is None else batch
     sample = sampled(with_roles(raster, bands, batch))
@@ -88,7 +89,7 @@ def _guess_kind(raster: Raster, bands: int | None, batch: int | None, is_open: b
 
     is_colour = sample.bands == 3 and pixels.dtype == np.uint8
     may_have_bands = is_open and (
-        bands is not None or (len(shape) - (batch is not None) == 3 and shape[-1] <= _FEW_BANDS)
+        bands is not None or (len(shape) - (batch is not None) == 3 and shape[-1] <= MAX_PICTURE_CHANNELS)
     )
     if may_have_bands or (len(shape) > 2 and _stack_of_classes(raster, bands) is not None):
         raise ValueError(f"an array of whole numbers of shape {shape} may be labels or scores; say --kind")

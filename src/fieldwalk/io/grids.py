@@ -97,9 +97,8 @@ def _order_by_place(other: Raster, main: Raster) -> tuple[str, str]:
 
 def _corners(raster: Raster) -> Array:
     assert raster.place is not None
-    return raster.place.origin + np.array(list(product(*((0, size) for size in _spatial_shape(raster))))) @ _steps(
-        raster
-    )
+    indices = np.array(list(product(*((0, size) for size in _spatial_shape(raster)))))
+    return raster.place.origin + indices @ _steps(raster)
 
 
 def _coincides(other: Raster, main: Raster, may_be_finer: bool) -> bool:
