@@ -33,7 +33,7 @@ def test_a_uai_energy_is_minus_the_log_of_the_product(tmp_path):
         ("é model.UAI", UAI.replace("\n", "\r\n")),
         ("a.uai", "\ufeff" + UAI.replace("\n", "\r").lower()),
         ("a.b.uai", UAI.replace("\n", "\t").replace("0.25", "2.5E-1").strip()),
-        ("a.uai.gz", gzip.compress(UAI.encode())),
+        ("a.uai.gz", gzip.compress(UAI.encode(), mtime=0)),
     ],
 )
 def test_other_ways_of_saving_a_uai_file(tmp_path, name, content):
