@@ -17,9 +17,11 @@ from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.methods import make_sampler
-from fieldwalk.inference.sampling.ensemble import advance_all
+from fieldwalk.inference.sampling.ensemble import sweep_all
 from fieldwalk.inference.sampling.pacing import affords, share_of_rest
+from fieldwalk.inference.sampling.posterior import MIN_PATCH_SITES
 from fieldwalk.inference.sampling.rivals import (
+    MAX_REWARD,
     MIN_MODE_SITES,
     descend,
     descend_by_regions,
@@ -59,6 +61,7 @@ _GAIN_FACTOR = 3.0
 # Two patches are one mode if they differ at no more than this share of their sites, and this many.
 _SAME_MODE_SHARE = 0.4
 _SAME_MODE_SITES = 16
+_SAME_TRAP_SHARE = 0.8  # A chain is in a listed trap if each has this share of the other's sites.
 
 # A mode is slow if a chain that starts in it is still there at each of a few looks.
 _PERSISTENCE_LOOKS = 4
@@ -94,6 +97,8 @@ class Modes:
         """The sweeps that the search has given every chain, which count towards their warm-up."""
         self._costs = np.zeros(0)
         """Each patch's ΔE / T."""
+        self._traps = join([])
+        """The large patches that the search has found, and judged too improbable to matter."""
         self._pockets: list[Pocket] = []
         self._reference = model.site_mask
         self._overdue = run.overdue
@@ -157,15 +162,30 @@ class Modes:
             watch.inherit(sampler)
         return watch
 
+    def negligible_sites(self, labels: Array) -> Array:
+        """True where `labels` are in a trap that is too improbable to matter, and casts no doubt on the search.
+
+        That is one that the search has listed, or that costs more per site than any that it looks for.
+        """
+        self._overdue = self.run.overdue
+        (settled,) = self._quenched([labels])
+        patches = self._differences(settled)
+        costs, matters = self._weigh(patches, self._reference)
+        traps = self._traps
+        n_matching = traps.sums(settled[traps.sites] == traps.labels[:, 1])
+        is_listed = np.zeros(len(labels), bool)
+        is_listed[traps.select(n_matching >= _SAME_TRAP_SHARE * traps.sizes).sites] = True
+        was_found = patches.sums(is_listed[patches.sites]) >= _SAME_TRAP_SHARE * patches.sizes
+        is_negligible = np.zeros(len(labels), bool)
+        is_negligible[patches.select(~matters & (was_found | (costs > MAX_REWARD * patches.sizes))).sites] = True
+        return is_negligible
+
     def _map(self, function: Callable[..., Patches], items: list) -> list[Patches]:
         return self.run.pool.map(lambda item: join([]) if self._overdue() else function(item), items)
 
     def _sweep(self, labellings: list[Array], sweeps: int, temperature: float) -> None:
         states = [State(labels, draw_key(self.run.random)) for labels in labellings]
-        per_call = self.run.steps_between_checks(self._sweeper.effort)
-        for done in range(0, sweeps, per_call):
-            if not self._overdue():
-                advance_all(self._sweeper, states, np.full(min(per_call, sweeps - done), temperature), self.run)
+        sweep_all(self._sweeper, states, sweeps, temperature, self.run, until=self._overdue)
 
     def _quenched(self, labellings: list[Array]) -> list[Array]:
         copies = [labels.copy() for labels in labellings]
@@ -237,6 +257,8 @@ class Modes:
         """Keep those of the patches that matter, are new and are slow."""
         check_room(self.model, _BYTES_PER_PATCH_SITE * len(found.sites), "comparing the modes of this model")
         costs, matters = self._weigh(found, self._reference)
+        is_cheap = costs <= MAX_REWARD * found.sizes
+        self._traps = join([self._traps, found.select(~matters & is_cheap & (found.sizes >= MIN_PATCH_SITES))])
         n_known = self.patches.n_patches
         patches = join([self.patches, found.select(matters)])
         costs = np.concatenate([self._costs, costs[matters]])

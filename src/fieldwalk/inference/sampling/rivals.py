@@ -22,7 +22,8 @@ _STEPS = (1, -1, 2, -2)  # Enough to visit each of five tied labels.
 _TIE_TOLERANCE = 2.0  # A label ties with a site's cheapest if its unary cost is within this many times T.
 
 # What an expansion is paid for each site that it changes, over T. The first finds a 5 × 5 mode of weight e⁻⁷·⁵.
-_REWARDS = (0.3, 0.12, 0.05, 0.02, 0.008, 0.003)
+MAX_REWARD = 0.3
+_REWARDS = (MAX_REWARD, 0.12, 0.05, 0.02, 0.008, 0.003)
 _MAX_CYCLES = 3  # Of a descent. Later ones seldom change much.
 
 

@@ -20,6 +20,7 @@ from fieldwalk.inference.sampling.posterior import (
     disputed_sites,
 )
 from fieldwalk.inference.sampling.tallies import combine_tallies
+from fieldwalk.inference.sampling.witnesses import Witnesses
 from fieldwalk.mcmc.diagnostics import ess, rhat, without_rounding
 from fieldwalk.mcmc.kernels.mode_watch import ModeWatch
 from fieldwalk.models.costs import FORBIDDEN
@@ -85,10 +86,13 @@ def sample_in_rounds(
     if not modes.is_complete:
         start_problems.append("there was no time to search for other modes")
     ensemble.restart(keep, sweeps)
+    witnesses = Witnesses(ensemble, modes)
     while True:
         ensemble.retire_idle_jumps()
         ensemble.advance(round_length, temperature, until=round_is_overdue, planned=planned)
         check = _check(ensemble, temperature, start_problems)
+        if not check.problems:
+            check.problems.extend(witnesses.problems(check.marginals))
         if sweeps is not None or run.overdue() or _may_stop(ensemble, check) or ensemble.total_sweeps >= budget:
             break
         round_length = int(min(ensemble.total_sweeps, budget - ensemble.total_sweeps + 1))

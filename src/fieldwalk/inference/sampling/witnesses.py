@@ -1,0 +1,122 @@
+"""The test of the search for modes, by fresh chains that had no part in it.
+
+The search frees the chains from traps and gives them jumps, so their agreement says nothing about what it missed. A
+*witness* is a chain from a new start, which runs the same kernel and gets no other help. A mode that a chain leaves
+within τ sweeps, and that N sweeps never entered, has a weight of at most about τ / N. So a witness that soon has only
+labels that the chains often had has met nothing that matters. One that stays elsewhere is in a trap.
+
+The search claims to have listed every trap that costs little energy per site. A witness in such a trap that is not on
+the list refutes that, as an unmarked animal refutes a census. The trap itself may be improbable, but in a rugged energy
+the improbable ones far outnumber those that matter, so they are the easier sign that some of those are missing too.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.random import draw_key
+from fieldwalk.inference.sampling.ensemble import Ensemble, sweep_all
+from fieldwalk.inference.sampling.modes import Modes, has_one_mode
+from fieldwalk.inference.sampling.posterior import MIN_PATCH_SITES
+from fieldwalk.inference.starts import spread_start
+from fieldwalk.mcmc.contract import Kernel, State
+from fieldwalk.mcmc.patches import differences
+
+_RARE = 0.05  # A label is rare at a site if the chains gave it less probability.
+
+_FIRST_LOOK = 4  # In sweeps. Each later look is after twice as many.
+_PATIENCE = 1 / 2  # The sweeps in which a witness must rejoin the chains, as a share of one chain's
+_STALLED_SHARE = 0.9  # A witness has stalled if it keeps this share of its stray sites from one look to the next.
+_MIN_STALLED_SWEEPS = 32
+
+# Witnesses go in pairs, until they have had this share of the chains' work, or this effort if that is more.
+_WORK_SHARE = 1 / 16
+_MIN_EFFORT = 5e7
+_MAX_PAIRS = 12
+_EXTREME_PAIR = 2  # This pair starts at the extremes, which favours large patches. The others start at random.
+
+
+@dataclass
+class _Witness:
+    state: State
+    is_stray: Array
+    """True in each patch of rare labels that it has been in since it started."""
+
+
+class Witnesses:
+    """The witnesses of one run. Any that are trapped go on in the next test, with the patience of a longer run."""
+
+    def __init__(self, ensemble: Ensemble, modes: Modes) -> None:
+        self.ensemble = ensemble
+        self.modes = modes
+        self.model = ensemble.model
+        self.run = ensemble.run
+        self._has_passed = has_one_mode(self.model, modes.temperature)
+        self._trapped: list[_Witness] = []
+
+    def problems(self, marginals: Array) -> list[str]:
+        """Any reason to think that the chains, which agree on these marginals, have missed a mode."""
+        if self._has_passed:
+            return []
+        sampler = self.modes.attach(self.ensemble.sampler)  # With the jumps that the chains have retired
+        self._follow(self._trapped, sampler, marginals)
+        chain_sweeps = self.ensemble.total_sweeps * len(self.ensemble.states)
+        sweeps_left = max(_WORK_SHARE * chain_sweeps, _MIN_EFFORT / sampler.effort)
+        for number in range(_MAX_PAIRS):
+            if self._trapped or sweeps_left <= 0 or self.run.overdue():
+                break
+            pair = self._new_pair(at_extremes=number == _EXTREME_PAIR)
+            self._follow(pair, sampler, marginals)
+            sweeps_left -= sum(witness.state.sweeps for witness in pair)
+
+        if self.run.overdue():
+            return ["there was no time to test the search for other modes"]
+        if self._trapped:
+            is_stray = self.model.crop(self._trapped[0].is_stray)
+            site = tuple(map(int, np.argwhere(is_stray)[0]))
+            return [f"the energy is rugged, and modes may be missing: a fresh chain stays in a trap at {site}"]
+        self._has_passed = True
+        return []
+
+    def _new_pair(self, at_extremes: bool) -> list[_Witness]:
+        if at_extremes:
+            starts = [spread_start(self.model, self.run, position) for position in (0.0, 1.0)]
+        else:
+            starts = [spread_start(self.model, self.run) for _ in range(2)]
+        return [_Witness(State(labels, draw_key(self.run.random)), labels >= 0) for labels in starts]
+
+    def _follow(self, witnesses: list[_Witness], sampler: Kernel, marginals: Array) -> None:
+        """Advance `witnesses`, which are of one age, until each has rejoined the chains or counts as trapped."""
+        patience = max(int(_PATIENCE * self.ensemble.total_sweeps), _MIN_STALLED_SWEEPS)
+        while witnesses and witnesses[0].state.sweeps < patience and not self.run.overdue():
+            age = witnesses[0].state.sweeps
+            sweeps = min(max(age, _FIRST_LOOK), patience - age)
+            states = [witness.state for witness in witnesses]
+            sweep_all(sampler, states, sweeps, self.modes.temperature, self.run, until=self.run.overdue)
+            for witness in witnesses:
+                if not self.run.overdue():
+                    self._look(witness, marginals, is_last=age + sweeps == patience)
+            witnesses = [witness for witness in witnesses if witness.is_stray.any()]
+        self._trapped = witnesses
+
+    def _look(self, witness: _Witness, marginals: Array, is_last: bool) -> None:
+        """Update the witness's stray sites. If it has stalled, forget the traps that the search can account for."""
+        model = self.model
+        labels = witness.state.labels
+        is_rare = np.zeros(len(labels), bool)
+        model.crop(is_rare)[...] = np.take_along_axis(marginals, model.crop(labels)[..., None], -1)[..., 0] < _RARE
+        is_rare &= labels >= 0
+        is_stray = self._large_patches(is_rare, witness.is_stray)
+        has_stalled = is_stray.sum() >= _STALLED_SHARE * witness.is_stray.sum()
+        if is_stray.any() and (is_last or (has_stalled and witness.state.sweeps >= _MIN_STALLED_SWEEPS)):
+            is_stray = self._large_patches(is_stray, is_stray & ~self.modes.negligible_sites(labels))
+        witness.is_stray = is_stray
+
+    def _large_patches(self, is_inside: Array, is_counted: Array) -> Array:
+        """True in each connected patch of `is_inside` that has at least `MIN_PATCH_SITES` counted sites."""
+        site_mask = self.model.site_mask
+        patches = differences(self.model, site_mask, site_mask + is_inside, MIN_PATCH_SITES)
+        is_large = np.zeros(len(site_mask), bool)
+        is_large[patches.select(patches.sums(is_counted[patches.sites]) >= MIN_PATCH_SITES).sites] = True
+        return is_large
