@@ -1,6 +1,6 @@
 """The default sampler: the first kernel, from cheap to strong, under which a short trial's chains mix freely.
 
-If none does, it is the one that gives the least error for its work among those whose chains agree.
+If none does, it is the one that should converge with the least work, among those whose chains agree.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from fieldwalk.inference.methods import is_potts, is_small, make_sampler
 from fieldwalk.inference.sampling.ensemble import Ensemble
 from fieldwalk.inference.sampling.modes import Modes
 from fieldwalk.inference.sampling.pacing import share_of_rest
-from fieldwalk.inference.sampling.posterior import ERROR_QUANTILE
+from fieldwalk.inference.sampling.posterior import ERROR_QUANTILE, MAX_MEAN_ERROR
 from fieldwalk.mcmc.contract import Alternating, Kernel
 from fieldwalk.mcmc.diagnostics import ess, rhat, without_rounding
 from fieldwalk.mcmc.kernels.tempering import Tempering, pilot_ladder
@@ -41,6 +41,10 @@ _MAX_TRIAL_ERROR = 0.12
 _FREE_MIXING_VARIANCE = 0.35  # With less than this variance for a single sweep, no further kernel is tried.
 _SWEEPS_PER_UNIT_VARIANCE = 8  # An autocorrelation time of the energy this long counts as a variance of 1.
 
+# What a run needs before it stops: this error in the marginals, and this many effective draws of the energy.
+_TARGET_ERROR = MAX_MEAN_ERROR / 2
+_TARGET_ESS = 100
+
 
 class _Trial(NamedTuple):
     """How a kernel did."""
@@ -49,6 +53,8 @@ class _Trial(NamedTuple):
     agreed: bool
     variance: float
     """The squared error of an estimate, times the sweeps that it took."""
+    sweeps_needed: float
+    """A forecast of the length of the run."""
 
 
 def choose_sampler(model: Model, method: str, starts: list[Array], modes: Modes, run: Run) -> Kernel:
@@ -123,16 +129,18 @@ def _run_trial(
     errors = site_errors[model.live]
     energies = without_rounding(ensemble.energies())
     marginal_variance = float(np.mean(errors**2) * sweeps) if errors.size else 0.0
-    energy_variance = sweeps / ess(energies) / _SWEEPS_PER_UNIT_VARIANCE
+    sweeps_per_draw = sweeps / ess(energies)
+    variance = max(marginal_variance, sweeps_per_draw / _SWEEPS_PER_UNIT_VARIANCE)
+    sweeps_needed = max(marginal_variance / _TARGET_ERROR**2, sweeps_per_draw * _TARGET_ESS)
     high_error = np.quantile(np.append(errors, 0), ERROR_QUANTILE)  # The 0 serves a model with no live site.
     agreed = bool(rhat(energies) < _MAX_TRIAL_RHAT and high_error < _MAX_TRIAL_ERROR)
-    return _Trial(sampler, agreed, variance=max(marginal_variance, energy_variance))
+    return _Trial(sampler, agreed, variance, sweeps_needed)
 
 
 def _best(trials: list[_Trial]) -> Kernel:
-    """Among kernels whose chains agreed, the least error for the work. Ties, and no agreement, go to the strongest."""
+    """Among kernels whose chains agreed, the least work to converge. Ties, and no agreement, go to the strongest."""
     strongest_first = trials[::-1]
     agreed = [trial for trial in strongest_first if trial.agreed]
     if not agreed:
         return strongest_first[0].sampler
-    return min(agreed, key=lambda trial: trial.variance * trial.sampler.effort).sampler
+    return min(agreed, key=lambda trial: trial.sweeps_needed * trial.sampler.effort).sampler

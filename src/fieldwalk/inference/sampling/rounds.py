@@ -1,6 +1,6 @@
 """Warming an ensemble up, and sampling in rounds that double in length until its chains agree."""
 
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from fieldwalk.inference.sampling.ensemble import Ensemble
 from fieldwalk.inference.sampling.modes import Modes
 from fieldwalk.inference.sampling.pacing import affords, diagnostic_stride, share_of_rest
 from fieldwalk.inference.sampling.posterior import (
+    MAX_RHAT,
     MAX_SITE_ERROR,
     MAX_WEIGHT_ERROR,
     MIN_PATCH_SITES,
@@ -48,6 +49,11 @@ _REPAIR_TIME_SHARE = 1 / 4  # For finding a feasible labelling, if warm-up has n
 _CHEAP_SWEEP_EFFORT = 1e6
 _CHEAP_ERROR_FACTOR = 2
 
+# A run that has nearly converged grows by one of these shares, in place of doubling. Each further check is a further
+# chance of a lucky one, so that happens once.
+_LAST_ROUND_SHARES = (1 / 4, 1 / 2, 3 / 4)
+_FORECAST_MARGIN = 1.05  # On the errors, which are themselves estimates
+
 # Disagreement may be left over from the starts, so it turns the sweeps so far into warm-up, if as many can follow.
 _RESTART_RHAT = 1.1
 _RESTART_TIME_SHARE = 1 / 2
@@ -62,6 +68,8 @@ class _Check(NamedTuple):
     rhat: float
     disputed: Array
     problems: list[str]
+    lacks_only_precision: bool = False
+    """Whether nothing is amiss that smaller errors would not mend."""
 
 
 def sample_in_rounds(
@@ -87,15 +95,17 @@ def sample_in_rounds(
         start_problems.append("there was no time to search for other modes")
     ensemble.restart(keep, sweeps)
     witnesses = Witnesses(ensemble, modes)
+    may_shorten = True
     while True:
         ensemble.retire_idle_jumps()
         ensemble.advance(round_length, temperature, until=round_is_overdue, planned=planned)
-        check = _check(ensemble, temperature, start_problems)
-        if not check.problems:
-            check.problems.extend(witnesses.problems(check.marginals))
+        check = _check(ensemble, witnesses, temperature, start_problems)
         if sweeps is not None or run.overdue() or _may_stop(ensemble, check) or ensemble.total_sweeps >= budget:
             break
         round_length = int(min(ensemble.total_sweeps, budget - ensemble.total_sweeps + 1))
+        if may_shorten and (shortfall := _shortfall(ensemble, check)):
+            round_length = min(round_length, shortfall)
+            may_shorten = False
         can_repeat = round_length >= ensemble.sweeps and run.spent < run.time_limit * _RESTART_TIME_SHARE
         if warmup is None and can_repeat and (_learn_modes(ensemble, modes, check) or check.rhat > _RESTART_RHAT):
             ensemble.restart(keep)
@@ -167,7 +177,7 @@ def _replace_infeasible(ensemble: Ensemble) -> list[str]:
     return []
 
 
-def _check(ensemble: Ensemble, temperature: float, start_problems: list[str]) -> _Check:
+def _check(ensemble: Ensemble, witnesses: Witnesses, temperature: float, start_problems: list[str]) -> _Check:
     energies = ensemble.energies()
     marginals, errors = ensemble.marginals(temperature)
     energy_rhat = rhat(without_rounding(energies[:, :: diagnostic_stride(ensemble.run, energies.size)]))
@@ -185,7 +195,9 @@ def _check(ensemble: Ensemble, temperature: float, start_problems: list[str]) ->
         problems.append(f"the chains disagree on patches of {disputed.sum()} sites in all, most of all at {site}")
     elif _worst_weight_error(ensemble) > MAX_WEIGHT_ERROR:
         problems.append("the chains have crossed between a region's modes too seldom to weigh them")
-    return _Check(marginals, errors, energies, energy_rhat, disputed, problems)
+    doubts = [] if problems else witnesses.problems(marginals)
+    lacks_only_precision = energy_rhat <= MAX_RHAT and not (start_problems or doubts)
+    return _Check(marginals, errors, energies, energy_rhat, disputed, problems + doubts, lacks_only_precision)
 
 
 def _worst_weight_error(ensemble: Ensemble) -> float:
@@ -197,12 +209,28 @@ def _worst_weight_error(ensemble: Ensemble) -> float:
 
 
 def _may_stop(ensemble: Ensemble, check: _Check) -> bool:
-    if check.problems:
-        return False
-    if ensemble.sampler.effort > _CHEAP_SWEEP_EFFORT:
-        return True
-    inflated_errors = _CHEAP_ERROR_FACTOR * check.errors[ensemble.model.live]
-    return not convergence_problems(check.rhat, inflated_errors)
+    return not check.problems and _has_small_errors(ensemble, check.rhat, check.errors)
+
+
+def _has_small_errors(ensemble: Ensemble, energy_rhat: float, errors: Array) -> bool:
+    factor = 1 if ensemble.sampler.effort > _CHEAP_SWEEP_EFFORT else _CHEAP_ERROR_FACTOR
+    return not convergence_problems(energy_rhat, factor * errors[ensemble.model.live])
+
+
+def _shortfall(ensemble: Ensemble, check: _Check) -> int:
+    """The further sweeps after which errors that fall as 1 / √N let the run stop, or 0 if it must double."""
+    if not check.lacks_only_precision:
+        return 0
+    for share in _LAST_ROUND_SHARES:
+        scale = _FORECAST_MARGIN / np.sqrt(1 + share)
+        errors = scale * check.errors
+        if (
+            _has_small_errors(ensemble, check.rhat, errors)
+            and scale * _worst_weight_error(ensemble) <= MAX_WEIGHT_ERROR
+            and not disputed_sites(ensemble.model, errors).any()
+        ):
+            return ceil(share * ensemble.sweeps)
+    return 0
 
 
 def _why_stopped(ensemble: Ensemble, check: _Check, sweeps: int | None) -> str:
