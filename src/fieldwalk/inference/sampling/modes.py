@@ -167,10 +167,7 @@ class Modes:
 
         That is one that the search has listed, or that costs more per site than any that it looks for.
         """
-        self._overdue = self.run.overdue
-        (settled,) = self._quenched([labels])
-        patches = self._differences(settled)
-        costs, matters = self._weigh(patches, self._reference)
+        settled, patches, costs, matters = self._settle(labels)
         traps = self._traps
         n_matching = traps.sums(settled[traps.sites] == traps.labels[:, 1])
         is_listed = np.zeros(len(labels), bool)
@@ -179,6 +176,22 @@ class Modes:
         is_negligible = np.zeros(len(labels), bool)
         is_negligible[patches.select(~matters & (was_found | (costs > MAX_REWARD * patches.sizes))).sites] = True
         return is_negligible
+
+    def list_traps(self, labels: Array) -> None:
+        """List those of the traps that `labels` are in which are too improbable to matter."""
+        _, patches, costs, matters = self._settle(labels)
+        self._list(patches, costs, matters)
+
+    def _settle(self, labels: Array) -> tuple[Array, Patches, Array, Array]:
+        """`labels` without their noise, and their patches with the results of `_weigh`."""
+        self._overdue = self.run.overdue
+        (settled,) = self._quenched([labels])
+        patches = self._differences(settled)
+        return settled, patches, *self._weigh(patches, self._reference)
+
+    def _list(self, patches: Patches, costs: Array, matters: Array) -> None:
+        is_cheap = costs <= MAX_REWARD * patches.sizes
+        self._traps = join([self._traps, patches.select(~matters & is_cheap & (patches.sizes >= MIN_PATCH_SITES))])
 
     def _map(self, function: Callable[..., Patches], items: list) -> list[Patches]:
         return self.run.pool.map(lambda item: join([]) if self._overdue() else function(item), items)
@@ -257,8 +270,7 @@ class Modes:
         """Keep those of the patches that matter, are new and are slow."""
         check_room(self.model, _BYTES_PER_PATCH_SITE * len(found.sites), "comparing the modes of this model")
         costs, matters = self._weigh(found, self._reference)
-        is_cheap = costs <= MAX_REWARD * found.sizes
-        self._traps = join([self._traps, found.select(~matters & is_cheap & (found.sizes >= MIN_PATCH_SITES))])
+        self._list(found, costs, matters)
         n_known = self.patches.n_patches
         patches = join([self.patches, found.select(matters)])
         costs = np.concatenate([self._costs, costs[matters]])

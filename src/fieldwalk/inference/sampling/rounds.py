@@ -107,7 +107,9 @@ def sample_in_rounds(
             round_length = min(round_length, shortfall)
             may_shorten = False
         can_repeat = round_length >= ensemble.sweeps and run.spent < run.time_limit * _RESTART_TIME_SHARE
-        if warmup is None and can_repeat and (_learn_modes(ensemble, modes, check) or check.rhat > _RESTART_RHAT):
+        if warmup is not None or not can_repeat:
+            continue
+        if _learn_modes(ensemble, modes, witnesses, check) or check.rhat > _RESTART_RHAT:
             ensemble.restart(keep)
     return _posterior(ensemble, check, _why_stopped(ensemble, check, sweeps)), check.problems
 
@@ -131,15 +133,17 @@ def unsampled_posterior(model: Model, temperature: float, chains: int, run: Run,
     )
 
 
-def _learn_modes(ensemble: Ensemble, modes: Modes, check: _Check) -> bool:
+def _learn_modes(ensemble: Ensemble, modes: Modes, witnesses: Witnesses, check: _Check) -> bool:
     """Give the sampler jumps between the modes in which chains are stuck. Return whether there were any new ones."""
-    is_stuck = check.disputed.any() and check.errors.max() > MAX_SITE_ERROR
-    if not (is_stuck and modes.with_jumps and modes.is_complete):
+    if not (modes.with_jumps and modes.is_complete):
         return False
-    if not modes.learn([state.labels for state in ensemble.states], check.disputed):
-        return False
-    ensemble.sampler = modes.attach(ensemble.sampler)
-    return True
+    if check.disputed.any() and check.errors.max() > MAX_SITE_ERROR:
+        has_learned = modes.learn([state.labels for state in ensemble.states], check.disputed)
+    else:
+        has_learned = witnesses.teach()
+    if has_learned:
+        ensemble.sampler = modes.attach(ensemble.sampler)
+    return has_learned
 
 
 def _first_round(effort: float, keep: int) -> int:

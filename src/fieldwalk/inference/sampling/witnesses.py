@@ -5,9 +5,10 @@ The search frees the chains from traps and gives them jumps, so their agreement 
 within τ sweeps, and that N sweeps never entered, has a weight of at most about τ / N. So a witness that soon has only
 labels that the chains often had has met nothing that matters. One that stays elsewhere is in a trap.
 
-The search claims to have listed every trap that costs little energy per site. A witness in such a trap that is not on
-the list refutes that, as an unmarked animal refutes a census. The trap itself may be improbable, but in a rugged energy
-the improbable ones far outnumber those that matter, so they are the easier sign that some of those are missing too.
+The search claims to have listed every trap that costs little energy per site, so a witness in one that is not on the
+list is a *surprise*. A lone surprise is added to the list, and many more witnesses must then meet none. But different
+surprises in one place show that the energy is rugged there. They may all be improbable, yet such traps far outnumber
+the modes that matter, so they are the easier sign that some of those are missing too.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from fieldwalk.inference.sampling.posterior import MIN_PATCH_SITES
 from fieldwalk.inference.starts import spread_start
 from fieldwalk.mcmc.contract import Kernel, State
 from fieldwalk.mcmc.patches import differences
+from fieldwalk.models.subfield import with_neighbours
 
 _RARE = 0.05  # A label is rare at a site if the chains gave it less probability.
 
@@ -32,8 +34,9 @@ _MIN_STALLED_SWEEPS = 32
 
 # Witnesses go in pairs, until they have had this share of the chains' work, or this effort if that is more.
 _WORK_SHARE = 1 / 16
-_MIN_EFFORT = 5e7
-_MAX_PAIRS = 12
+_MIN_EFFORT = 3e7
+_MAX_PAIRS = 16  # After a surprise, all of these must go. They miss a trap that takes one start in ten 3% of the time.
+_MAX_WORK_RATIO = 4  # To the chains' work, in one test
 _EXTREME_PAIR = 2  # This pair starts at the extremes, which favours large patches. The others start at random.
 
 
@@ -54,6 +57,11 @@ class Witnesses:
         self.run = ensemble.run
         self._has_passed = has_one_mode(self.model, modes.temperature)
         self._trapped: list[_Witness] = []
+        self._unlearned: list[_Witness] = []
+        """Those that are trapped in a lone surprise which may matter."""
+        self._is_surprising = np.zeros(len(self.model.site_mask), bool)
+        self._n_calm_pairs = 0
+        """How many pairs have gone since the last surprise."""
 
     def problems(self, marginals: Array) -> list[str]:
         """Any reason to think that the chains, which agree on these marginals, have missed a mode."""
@@ -62,22 +70,47 @@ class Witnesses:
         sampler = self.modes.attach(self.ensemble.sampler)  # With the jumps that the chains have retired
         self._follow(self._trapped, sampler, marginals)
         chain_sweeps = self.ensemble.total_sweeps * len(self.ensemble.states)
-        sweeps_left = max(_WORK_SHARE * chain_sweeps, _MIN_EFFORT / sampler.effort)
-        for number in range(_MAX_PAIRS):
-            if self._trapped or sweeps_left <= 0 or self.run.overdue():
-                break
-            pair = self._new_pair(at_extremes=number == _EXTREME_PAIR)
+        usual_sweeps = max(_WORK_SHARE * chain_sweeps, _MIN_EFFORT / sampler.effort)
+        spent = 0
+        while not (self._trapped or self.run.overdue()):
+            if self._n_calm_pairs == _MAX_PAIRS or (spent >= usual_sweeps and not self._is_surprising.any()):
+                self._has_passed = True
+                return []
+            if spent > usual_sweeps + _MAX_WORK_RATIO * chain_sweeps:
+                return ["fresh chains still meet traps that the search for other modes missed"]
+            pair = self._new_pair(at_extremes=self._n_calm_pairs == _EXTREME_PAIR)
             self._follow(pair, sampler, marginals)
-            sweeps_left -= sum(witness.state.sweeps for witness in pair)
+            spent += sum(witness.state.sweeps for witness in pair)
+            self._n_calm_pairs = 0 if self._trapped else self._n_calm_pairs + 1
+            self._trapped = [witness for witness in self._trapped if not self._excuse(witness)]
 
         if self.run.overdue():
             return ["there was no time to test the search for other modes"]
-        if self._trapped:
-            is_stray = self.model.crop(self._trapped[0].is_stray)
-            site = tuple(map(int, np.argwhere(is_stray)[0]))
-            return [f"the energy is rugged, and modes may be missing: a fresh chain stays in a trap at {site}"]
-        self._has_passed = True
-        return []
+        site = tuple(map(int, np.argwhere(self.model.crop(self._trapped[0].is_stray))[0]))
+        return [f"modes may be missing, as in a rugged energy: a fresh chain stays in a trap at {site}"]
+
+    def teach(self) -> bool:
+        """Search again round each lone surprise that may matter. Return whether that found anything."""
+        witnesses = self._unlearned
+        self._unlearned = []
+        if not witnesses:
+            return False
+        is_stray = np.any([witness.is_stray for witness in witnesses], axis=0)
+        return self.modes.learn([witness.state.labels.copy() for witness in witnesses], is_stray)
+
+    def _excuse(self, witness: _Witness) -> bool:
+        """List a trapped witness's surprises if they are lone. Return whether none of its traps is left to matter."""
+        if self.run.overdue():
+            return False
+        self._forget_negligible(witness)  # Its partner may just have been excused from the same trap.
+        surroundings = with_neighbours(self.model, witness.is_stray)
+        if witness.is_stray.any() and not self._is_surprising[surroundings].any():
+            self._is_surprising |= witness.is_stray
+            self.modes.list_traps(witness.state.labels)
+            self._forget_negligible(witness)
+            if witness.is_stray.any():
+                self._unlearned.append(witness)
+        return not witness.is_stray.any()
 
     def _new_pair(self, at_extremes: bool) -> list[_Witness]:
         if at_extremes:
@@ -109,9 +142,14 @@ class Witnesses:
         is_rare &= labels >= 0
         is_stray = self._large_patches(is_rare, witness.is_stray)
         has_stalled = is_stray.sum() >= _STALLED_SHARE * witness.is_stray.sum()
-        if is_stray.any() and (is_last or (has_stalled and witness.state.sweeps >= _MIN_STALLED_SWEEPS)):
-            is_stray = self._large_patches(is_stray, is_stray & ~self.modes.negligible_sites(labels))
         witness.is_stray = is_stray
+        if is_last or (has_stalled and witness.state.sweeps >= _MIN_STALLED_SWEEPS):
+            self._forget_negligible(witness)
+
+    def _forget_negligible(self, witness: _Witness) -> None:
+        if witness.is_stray.any():
+            is_negligible = self.modes.negligible_sites(witness.state.labels)
+            witness.is_stray = self._large_patches(witness.is_stray, witness.is_stray & ~is_negligible)
 
     def _large_patches(self, is_inside: Array, is_counted: Array) -> Array:
         """True in each connected patch of `is_inside` that has at least `MIN_PATCH_SITES` counted sites."""
