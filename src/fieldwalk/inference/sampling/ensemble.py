@@ -38,14 +38,12 @@ def advance_all(sampler: Kernel, states: list[State], temperatures: Array, run: 
     return np.array([trace[:n_finished] for trace in traces])
 
 
-def sweep_all(
-    sampler: Kernel, states: list[State], sweeps: int, temperature: float, run: Run, until: Callable[[], bool]
-) -> None:
-    """Give every chain `sweeps` more sweeps, unless `until()` comes true first."""
+def sweep_all(sampler: Kernel, states: list[State], temperatures: Array, run: Run, until: Callable[[], bool]) -> None:
+    """Sweep every chain at each temperature, unless `until()` comes true first."""
     per_call = run.steps_between_checks(sampler.effort)
-    for done in range(0, sweeps, per_call):
+    for done in range(0, len(temperatures), per_call):
         if not until():
-            advance_all(sampler, states, np.full(min(per_call, sweeps - done), temperature), run)
+            advance_all(sampler, states, temperatures[done : done + per_call], run)
 
 
 class Ensemble:

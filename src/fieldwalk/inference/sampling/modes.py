@@ -47,6 +47,8 @@ _SETTLING_SWEEPS = 8  # At the run's temperature, before the chains are compared
 _QUENCH_SWEEPS = 2  # At T = 0, to take the noise off a labelling: once along rows, and once along columns
 _FORGETTING_SWEEPS = 4  # After a chain has given a patch its labels, and before it is offered that patch's jump
 
+_MAX_HEATING = 16  # Times the run's temperature
+
 _TIME_SHARE = 1 / 2  # Of the time that is left, for one search
 _MIN_SEARCH_SWEEPS = 200  # A search takes about as long as this, and is not begun without time for it.
 _MAX_PASSES = 4
@@ -99,6 +101,7 @@ class Modes:
         """Each patch's ΔE / T."""
         self._traps = join([])
         """The large patches that the search has found, and judged too improbable to matter."""
+        self._keeps_jumps = np.zeros(len(model.site_mask), bool)
         self._pockets: list[Pocket] = []
         self._reference = model.site_mask
         self._overdue = run.overdue
@@ -157,7 +160,8 @@ class Modes:
         base = base.base if isinstance(base, PocketDraws) else base
         if self._pockets:
             base = PocketDraws(self.model, base, self._pockets)
-        watch = ModeWatch(self.model, base, layout, self.with_jumps)
+        is_kept = self.patches.sums(self._keeps_jumps[self.patches.sites]) > 0
+        watch = ModeWatch(self.model, base, layout, self.with_jumps, is_kept)
         if isinstance(sampler, ModeWatch):
             watch.inherit(sampler)
         return watch
@@ -176,6 +180,16 @@ class Modes:
         is_negligible = np.zeros(len(labels), bool)
         is_negligible[patches.select(~matters & (was_found | (costs > MAX_REWARD * patches.sizes))).sites] = True
         return is_negligible
+
+    def anneal(self, labellings: list[Array], sweeps: int) -> None:
+        """Cool `labellings` to the run's temperature, from about the one at which the edges begin to order them."""
+        self._overdue = self.run.overdue
+        ratio = np.clip(self.model.max_edge_range * self.model.degree / (4 * self.temperature), 1, _MAX_HEATING)
+        self._sweep(labellings, sweeps, self.temperature * np.geomspace(ratio, 1, sweeps))
+
+    def keep_jumps(self, is_chosen: Array) -> None:
+        """From the next `attach`, never retire the jump of a patch that has one of these sites."""
+        self._keeps_jumps |= is_chosen
 
     def list_traps(self, labels: Array) -> None:
         """List those of the traps that `labels` are in which are too improbable to matter."""
@@ -196,9 +210,9 @@ class Modes:
     def _map(self, function: Callable[..., Patches], items: list) -> list[Patches]:
         return self.run.pool.map(lambda item: join([]) if self._overdue() else function(item), items)
 
-    def _sweep(self, labellings: list[Array], sweeps: int, temperature: float) -> None:
+    def _sweep(self, labellings: list[Array], sweeps: int, temperature: float | Array) -> None:
         states = [State(labels, draw_key(self.run.random)) for labels in labellings]
-        sweep_all(self._sweeper, states, sweeps, temperature, self.run, until=self._overdue)
+        sweep_all(self._sweeper, states, np.full(sweeps, temperature), self.run, until=self._overdue)
 
     def _quenched(self, labellings: list[Array]) -> list[Array]:
         copies = [labels.copy() for labels in labellings]

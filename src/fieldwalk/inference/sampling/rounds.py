@@ -99,8 +99,13 @@ def sample_in_rounds(
     while True:
         ensemble.retire_idle_jumps()
         ensemble.advance(round_length, temperature, until=round_is_overdue, planned=planned)
-        check = _check(ensemble, witnesses, temperature, start_problems)
-        if sweeps is not None or run.overdue() or _may_stop(ensemble, check) or ensemble.total_sweeps >= budget:
+        check = _check(ensemble, temperature, start_problems)
+        is_last = sweeps is not None or ensemble.total_sweeps >= budget
+        # With a time limit, a later round may leave no time for the witnesses.
+        if not check.problems and (is_last or run.time_limit < inf or _may_stop(ensemble, check)):
+            doubts = witnesses.problems(check.marginals)
+            check = check._replace(problems=doubts, lacks_only_precision=not doubts)
+        if is_last or run.overdue() or _may_stop(ensemble, check):
             break
         round_length = int(min(ensemble.total_sweeps, budget - ensemble.total_sweeps + 1))
         if may_shorten and (shortfall := _shortfall(ensemble, check)):
@@ -181,7 +186,7 @@ def _replace_infeasible(ensemble: Ensemble) -> list[str]:
     return []
 
 
-def _check(ensemble: Ensemble, witnesses: Witnesses, temperature: float, start_problems: list[str]) -> _Check:
+def _check(ensemble: Ensemble, temperature: float, start_problems: list[str]) -> _Check:
     energies = ensemble.energies()
     marginals, errors = ensemble.marginals(temperature)
     energy_rhat = rhat(without_rounding(energies[:, :: diagnostic_stride(ensemble.run, energies.size)]))
@@ -199,9 +204,8 @@ def _check(ensemble: Ensemble, witnesses: Witnesses, temperature: float, start_p
         problems.append(f"the chains disagree on patches of {disputed.sum()} sites in all, most of all at {site}")
     elif _worst_weight_error(ensemble) > MAX_WEIGHT_ERROR:
         problems.append("the chains have crossed between a region's modes too seldom to weigh them")
-    doubts = [] if problems else witnesses.problems(marginals)
-    lacks_only_precision = energy_rhat <= MAX_RHAT and not (start_problems or doubts)
-    return _Check(marginals, errors, energies, energy_rhat, disputed, problems + doubts, lacks_only_precision)
+    lacks_only_precision = energy_rhat <= MAX_RHAT and not start_problems
+    return _Check(marginals, errors, energies, energy_rhat, disputed, problems, lacks_only_precision)
 
 
 def _worst_weight_error(ensemble: Ensemble) -> float:

@@ -12,6 +12,7 @@ the modes that matter, so they are the easier sign that some of those are missin
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from fieldwalk.inference.sampling.ensemble import Ensemble, sweep_all
 from fieldwalk.inference.sampling.modes import Modes, has_one_mode
 from fieldwalk.inference.sampling.posterior import MIN_PATCH_SITES
 from fieldwalk.inference.starts import spread_start
-from fieldwalk.mcmc.contract import Kernel, State
+from fieldwalk.mcmc.contract import State
 from fieldwalk.mcmc.patches import differences
 from fieldwalk.models.subfield import with_neighbours
 
@@ -31,13 +32,25 @@ _FIRST_LOOK = 4  # In sweeps. Each later look is after twice as many.
 _PATIENCE = 1 / 2  # The sweeps in which a witness must rejoin the chains, as a share of one chain's
 _STALLED_SHARE = 0.9  # A witness has stalled if it keeps this share of its stray sites from one look to the next.
 _MIN_STALLED_SWEEPS = 32
+_ANNEALING_SHARE = 1 / 32  # Of one chain's sweeps
 
-# Witnesses go in pairs, until they have had this share of the chains' work, or this effort if that is more.
-_WORK_SHARE = 1 / 16
-_MIN_EFFORT = 3e7
-_MAX_PAIRS = 16  # After a surprise, all of these must go. They miss a trap that takes one start in ten 3% of the time.
-_MAX_WORK_RATIO = 4  # To the chains' work, in one test
+_MAX_PAIRS = 16  # So many witnesses miss a trap that takes one start in ten 3% of the time.
 _EXTREME_PAIR = 2  # This pair starts at the extremes, which favours large patches. The others start at random.
+_MAX_WORK_RATIO = 4  # To the chains' work, for a test that keeps meeting surprises
+
+
+class _Allowance(NamedTuple):
+    """Witnesses go in pairs until, since the last surprise, they have had both of these."""
+
+    work_share: float
+    """Of the chains' work."""
+    effort: float
+
+
+# The allowance grows with the signs of ruggedness.
+_AT_FIRST = _Allowance(work_share=1 / 16, effort=3e7)
+_AFTER_A_STALL = _Allowance(work_share=1 / 4, effort=5e8)
+_AFTER_A_SURPRISE = _Allowance(work_share=1, effort=2e9)
 
 
 @dataclass
@@ -60,28 +73,24 @@ class Witnesses:
         self._unlearned: list[_Witness] = []
         """Those that are trapped in a lone surprise which may matter."""
         self._is_surprising = np.zeros(len(self.model.site_mask), bool)
-        self._n_calm_pairs = 0
-        """How many pairs have gone since the last surprise."""
+        self._has_stalled = False
 
     def problems(self, marginals: Array) -> list[str]:
         """Any reason to think that the chains, which agree on these marginals, have missed a mode."""
         if self._has_passed:
             return []
-        sampler = self.modes.attach(self.ensemble.sampler)  # With the jumps that the chains have retired
-        self._follow(self._trapped, sampler, marginals)
-        chain_sweeps = self.ensemble.total_sweeps * len(self.ensemble.states)
-        usual_sweeps = max(_WORK_SHARE * chain_sweeps, _MIN_EFFORT / sampler.effort)
+        self._follow(self._trapped, marginals)
         spent = 0
+        calm_sweeps: list[int] = []  # Of each pair since the last surprise
         while not (self._trapped or self.run.overdue()):
-            if self._n_calm_pairs == _MAX_PAIRS or (spent >= usual_sweeps and not self._is_surprising.any()):
+            if len(calm_sweeps) == _MAX_PAIRS or sum(calm_sweeps) >= self._allowed_sweeps():
                 self._has_passed = True
                 return []
-            if spent > usual_sweeps + _MAX_WORK_RATIO * chain_sweeps:
+            if spent > _MAX_WORK_RATIO * self._allowed_sweeps():
                 return ["fresh chains still meet traps that the search for other modes missed"]
-            pair = self._new_pair(at_extremes=self._n_calm_pairs == _EXTREME_PAIR)
-            self._follow(pair, sampler, marginals)
-            spent += sum(witness.state.sweeps for witness in pair)
-            self._n_calm_pairs = 0 if self._trapped else self._n_calm_pairs + 1
+            sweeps = self._send_pair(marginals, at_extremes=len(calm_sweeps) == _EXTREME_PAIR)
+            spent += sweeps
+            calm_sweeps = [] if self._trapped else [*calm_sweeps, sweeps]
             self._trapped = [witness for witness in self._trapped if not self._excuse(witness)]
 
         if self.run.overdue():
@@ -90,13 +99,15 @@ class Witnesses:
         return [f"modes may be missing, as in a rugged energy: a fresh chain stays in a trap at {site}"]
 
     def teach(self) -> bool:
-        """Search again round each lone surprise that may matter. Return whether that found anything."""
+        """Search again round each lone surprise that may matter, and keep its jumps. Return whether there was one."""
         witnesses = self._unlearned
         self._unlearned = []
         if not witnesses:
             return False
         is_stray = np.any([witness.is_stray for witness in witnesses], axis=0)
-        return self.modes.learn([witness.state.labels.copy() for witness in witnesses], is_stray)
+        self.modes.learn([witness.state.labels.copy() for witness in witnesses], is_stray)
+        self.modes.keep_jumps(is_stray)
+        return True
 
     def _excuse(self, witness: _Witness) -> bool:
         """List a trapped witness's surprises if they are lone. Return whether none of its traps is left to matter."""
@@ -112,21 +123,36 @@ class Witnesses:
                 self._unlearned.append(witness)
         return not witness.is_stray.any()
 
-    def _new_pair(self, at_extremes: bool) -> list[_Witness]:
+    def _allowed_sweeps(self) -> float:
+        allowance = _AFTER_A_STALL if self._has_stalled else _AT_FIRST
+        if self._is_surprising.any():
+            allowance = _AFTER_A_SURPRISE
+        chain_sweeps = self.ensemble.total_sweeps * len(self.ensemble.states)
+        return max(allowance.work_share * chain_sweeps, allowance.effort / self.ensemble.sampler.effort)
+
+    def _send_pair(self, marginals: Array, at_extremes: bool) -> int:
+        """Follow two new witnesses, and return the sweeps that they took."""
+        annealing_sweeps = 0
         if at_extremes:
             starts = [spread_start(self.model, self.run, position) for position in (0.0, 1.0)]
         else:
             starts = [spread_start(self.model, self.run) for _ in range(2)]
-        return [_Witness(State(labels, draw_key(self.run.random)), labels >= 0) for labels in starts]
+        if self._has_stalled and not at_extremes:  # A quench may freeze far above the traps that count.
+            annealing_sweeps = max(int(_ANNEALING_SHARE * self.ensemble.total_sweeps), _MIN_STALLED_SWEEPS)
+            self.modes.anneal(starts, annealing_sweeps)
+        pair = [_Witness(State(labels, draw_key(self.run.random)), labels >= 0) for labels in starts]
+        self._follow(pair, marginals)
+        return sum(annealing_sweeps + witness.state.sweeps for witness in pair)
 
-    def _follow(self, witnesses: list[_Witness], sampler: Kernel, marginals: Array) -> None:
+    def _follow(self, witnesses: list[_Witness], marginals: Array) -> None:
         """Advance `witnesses`, which are of one age, until each has rejoined the chains or counts as trapped."""
         patience = max(int(_PATIENCE * self.ensemble.total_sweeps), _MIN_STALLED_SWEEPS)
         while witnesses and witnesses[0].state.sweeps < patience and not self.run.overdue():
             age = witnesses[0].state.sweeps
             sweeps = min(max(age, _FIRST_LOOK), patience - age)
             states = [witness.state for witness in witnesses]
-            sweep_all(sampler, states, sweeps, self.modes.temperature, self.run, until=self.run.overdue)
+            temperatures = np.full(sweeps, self.modes.temperature)
+            sweep_all(self.ensemble.sampler, states, temperatures, self.run, until=self.run.overdue)
             for witness in witnesses:
                 if not self.run.overdue():
                     self._look(witness, marginals, is_last=age + sweeps == patience)
@@ -144,6 +170,7 @@ class Witnesses:
         has_stalled = is_stray.sum() >= _STALLED_SHARE * witness.is_stray.sum()
         witness.is_stray = is_stray
         if is_last or (has_stalled and witness.state.sweeps >= _MIN_STALLED_SWEEPS):
+            self._has_stalled |= bool(is_stray.any())
             self._forget_negligible(witness)
 
     def _forget_negligible(self, witness: _Witness) -> None:

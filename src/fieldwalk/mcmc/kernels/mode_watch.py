@@ -53,9 +53,15 @@ class _History(NamedTuple):
 
 
 class ModeWatch:
-    """The `Kernel` that makes the sweeps of `base`, and between them watches the patches and may try their jumps."""
+    """The `Kernel` that makes the sweeps of `base`, and between them watches the patches and may try their jumps.
 
-    def __init__(self, model: Model, base: Kernel, layout: JumpLayout, with_jumps: bool) -> None:
+    The jumps of the patches at which `is_kept` is True are never retired.
+    """
+
+    def __init__(
+        self, model: Model, base: Kernel, layout: JumpLayout, with_jumps: bool, is_kept: Array | bool = False
+    ) -> None:
+        self._is_kept = is_kept
         self.model = model
         self.base = base
         self.layout = layout
@@ -117,7 +123,8 @@ class ModeWatch:
         is_vacant = np.all([history.sides != 1 for history in histories], axis=0)
         share = visits[:, 1] / np.maximum(visits.sum(axis=1), 1)
         share_bound = share + self.weight_errors(states) + 1 / np.maximum(offers[:, 0], 1)
-        self._activate(self._active & ~is_outdone & ~(is_vacant & (share_bound < _MIN_SHARE)))
+        is_idle = is_outdone | (is_vacant & (share_bound < _MIN_SHARE))
+        self._activate(self._active & (self._is_kept | ~is_idle))
 
     def weight_errors(self, states: list[State]) -> Array:
         """For each patch, the standard error of the share of time that these chains have spent on side 1.
