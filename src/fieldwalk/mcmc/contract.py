@@ -6,7 +6,7 @@ and list it in `fieldwalk.inference.methods`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -136,15 +136,11 @@ class Alternating:
         self.effort = sum(kernel.effort for kernel in kernels) / len(kernels)
 
     def advance(self, state: State, temperatures: Array, pool: WorkerPool) -> Array:
-        energies = []
-        for part in split_at_multiples(temperatures, state.sweeps, self.sweeps_each):
+        def take_turn(part: Array) -> Array:
             turn = state.sweeps // self.sweeps_each
-            kernel = self.kernels[turn % len(self.kernels)]
-            part_energies = kernel.advance(state, part, pool)
-            energies.append(part_energies)
-            if len(part_energies) < len(part):
-                break
-        return np.concatenate(energies)
+            return self.kernels[turn % len(self.kernels)].advance(state, part, pool)
+
+        return advance_by_periods(state, temperatures, self.sweeps_each, take_turn)
 
 
 def split_at_multiples(temperatures: Array, first_sweep: int, period: int) -> list[Array]:
@@ -154,3 +150,26 @@ def split_at_multiples(temperatures: Array, first_sweep: int, period: int) -> li
     """
     first_length = period - first_sweep % period
     return np.split(temperatures, range(first_length, len(temperatures), period))
+
+
+def advance_by_periods(state: State, temperatures: Array, period: int, advance: Callable[[Array], Array]) -> Array:
+    """Call `advance` on each part of `temperatures`, until one is cut short, and return all the energies."""
+    energies = []
+    for part in split_at_multiples(temperatures, state.sweeps, period):
+        energies.append(advance(part))
+        if len(energies[-1]) < len(part):
+            break
+    return np.concatenate(energies)
+
+
+def advance_with_move(
+    base: Kernel, move: Callable[[State, float], None], period: int, state: State, temperatures: Array, pool: WorkerPool
+) -> Array:
+    """Make the sweeps of `base`, and before each `period` of them call `move(state, temperature)`."""
+
+    def move_and_sweep(part: Array) -> Array:
+        if len(part) and state.sweeps % period == 0:
+            move(state, part[0])
+        return base.advance(state, part, pool)
+
+    return advance_by_periods(state, temperatures, period, move_and_sweep)

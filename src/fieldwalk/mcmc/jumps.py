@@ -20,7 +20,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.mcmc.contract import Kernel, State
+from fieldwalk.mcmc.contract import Kernel, State, advance_with_move
 from fieldwalk.models.model import Model
 
 # Very roughly the nanoseconds that a move written in Python takes: a fixed part, and a part for each site's energy.
@@ -242,12 +242,8 @@ class WithJumps:
 
     def advance(self, state: State, temperatures: Array, pool: WorkerPool) -> Array:
         """Jump and then sweep at each temperature, and return the energy after each sweep."""
-        energies = [np.zeros(0)]
         random = np.random.default_rng([int(state.key), state.sweeps])
-        for temperature in temperatures:
-            self._jump(state, temperature, random)
-            energies.append(self.base.advance(state, np.array([temperature]), pool))
-        return np.concatenate(energies)
+        return advance_with_move(self.base, partial(self._jump, random=random), 1, state, temperatures, pool)
 
     def _jump(self, state: State, temperature: float, random: np.random.Generator) -> None:
         def log_density(labels: Array) -> float:

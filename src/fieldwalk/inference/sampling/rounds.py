@@ -114,8 +114,12 @@ def sample_in_rounds(
         can_repeat = round_length >= ensemble.sweeps and run.spent < run.time_limit * _RESTART_TIME_SHARE
         if warmup is not None or not can_repeat:
             continue
-        if _learn_modes(ensemble, modes, witnesses, check) or check.rhat > _RESTART_RHAT:
+        has_learned = _learn_modes(ensemble, modes, check) or witnesses.have_shifted(check.marginals)
+        if has_learned or check.rhat > _RESTART_RHAT:
             ensemble.restart(keep)
+            witnesses.restart()
+        if modes.with_jumps:
+            witnesses.teach(check.marginals)
     return _posterior(ensemble, check, _why_stopped(ensemble, check, sweeps)), check.problems
 
 
@@ -138,17 +142,15 @@ def unsampled_posterior(model: Model, temperature: float, chains: int, run: Run,
     )
 
 
-def _learn_modes(ensemble: Ensemble, modes: Modes, witnesses: Witnesses, check: _Check) -> bool:
+def _learn_modes(ensemble: Ensemble, modes: Modes, check: _Check) -> bool:
     """Give the sampler jumps between the modes in which chains are stuck. Return whether there were any new ones."""
-    if not (modes.with_jumps and modes.is_complete):
+    is_stuck = check.disputed.any() and check.errors.max() > MAX_SITE_ERROR
+    if not (is_stuck and modes.with_jumps and modes.is_complete):
         return False
-    if check.disputed.any() and check.errors.max() > MAX_SITE_ERROR:
-        has_learned = modes.learn([state.labels for state in ensemble.states], check.disputed)
-    else:
-        has_learned = witnesses.teach()
-    if has_learned:
-        ensemble.sampler = modes.attach(ensemble.sampler)
-    return has_learned
+    if not modes.learn([state.labels for state in ensemble.states], check.disputed):
+        return False
+    ensemble.sampler = modes.attach(ensemble.sampler)
+    return True
 
 
 def _first_round(effort: float, keep: int) -> int:

@@ -74,9 +74,13 @@ class Witnesses:
         """Those that are trapped in a lone surprise which may matter."""
         self._is_surprising = np.zeros(len(self.model.site_mask), bool)
         self._has_stalled = False
+        self._lessons: list[tuple[Array, Array]] = []
+        """The sites of each `teach`, with their marginals before it."""
 
     def problems(self, marginals: Array) -> list[str]:
         """Any reason to think that the chains, which agree on these marginals, have missed a mode."""
+        if self.have_shifted(marginals):
+            return ["the chains found a mode too late to weigh it"]
         if self._has_passed:
             return []
         self._follow(self._trapped, marginals)
@@ -98,16 +102,25 @@ class Witnesses:
         site = tuple(map(int, np.argwhere(self.model.crop(self._trapped[0].is_stray))[0]))
         return [f"modes may be missing, as in a rugged energy: a fresh chain stays in a trap at {site}"]
 
-    def teach(self) -> bool:
-        """Search again round each lone surprise that may matter, and keep its jumps. Return whether there was one."""
-        witnesses = self._unlearned
-        self._unlearned = []
-        if not witnesses:
-            return False
-        is_stray = np.any([witness.is_stray for witness in witnesses], axis=0)
-        self.modes.learn([witness.state.labels.copy() for witness in witnesses], is_stray)
+    def teach(self, marginals: Array) -> None:
+        """Search again round each lone surprise that may matter, and give the chains its jumps for good."""
+        if not self._unlearned:
+            return
+        is_stray = np.any([witness.is_stray for witness in self._unlearned], axis=0)
+        self.modes.learn([witness.state.labels.copy() for witness in self._unlearned], is_stray)
         self.modes.keep_jumps(is_stray)
-        return True
+        self.ensemble.sampler = self.modes.attach(self.ensemble.sampler)
+        self._unlearned = []
+        index = self.model.crop(is_stray)
+        self._lessons.append((index, marginals[index]))
+
+    def have_shifted(self, marginals: Array) -> bool:
+        """Whether what the chains were taught has changed their marginals, so that the earlier sweeps bias them."""
+        return any(abs(marginals[index] - earlier).sum(axis=1).mean() / 2 > _RARE for index, earlier in self._lessons)
+
+    def restart(self) -> None:
+        """Take note that the chains have discarded their sweeps so far."""
+        self._lessons = []
 
     def _excuse(self, witness: _Witness) -> bool:
         """List a trapped witness's surprises if they are lone. Return whether none of its traps is left to matter."""

@@ -11,7 +11,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.mcmc.contract import Kernel, State, split_at_multiples
+from fieldwalk.mcmc.contract import Kernel, State, advance_with_move
 from fieldwalk.mcmc.kernels.jump_layout import JumpLayout
 from fieldwalk.mcmc.kernels.mode_jumps import entry_effort, jump
 from fieldwalk.mcmc.patches import NEITHER, side_of
@@ -87,14 +87,7 @@ class ModeWatch:
         self.effort = self.base.effort + self._look_effort / self._interval + jump_effort / self._jump_interval
 
     def advance(self, state: State, temperatures: Array, pool: WorkerPool) -> Array:
-        energies = []
-        for part in split_at_multiples(temperatures, state.sweeps, self._interval):
-            if state.sweeps % self._interval == 0:
-                self._round(state, part[0])
-            energies.append(self.base.advance(state, part, pool))
-            if len(energies[-1]) < len(part):
-                break
-        return np.concatenate(energies)
+        return advance_with_move(self.base, self._round, self._interval, state, temperatures, pool)
 
     def _round(self, state: State, temperature: float) -> None:
         sides, counts, n_rounds = self._history(state)

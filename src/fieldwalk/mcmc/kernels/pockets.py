@@ -16,7 +16,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.mcmc.contract import Kernel, State, split_at_multiples
+from fieldwalk.mcmc.contract import Kernel, State, advance_with_move
 from fieldwalk.mcmc.patches import differences
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour
@@ -121,16 +121,11 @@ class PocketDraws:
         self.effort = base.effort + draw_effort / self._interval
 
     def advance(self, state: State, temperatures: Array, pool: WorkerPool) -> Array:
-        energies = []
-        for part in split_at_multiples(temperatures, state.sweeps, self._interval):
-            if state.sweeps % self._interval == 0:
-                self.redraw(
-                    state.labels, part[0], np.random.default_rng([int(state.key), state.sweeps, len(self.pockets)])
-                )
-            energies.append(self.base.advance(state, part, pool))
-            if len(energies[-1]) < len(part):
-                break
-        return np.concatenate(energies)
+        return advance_with_move(self.base, self._round, self._interval, state, temperatures, pool)
+
+    def _round(self, state: State, temperature: float) -> None:
+        random = np.random.default_rng([int(state.key), state.sweeps, len(self.pockets)])
+        self.redraw(state.labels, temperature, random)
 
     def redraw(self, labels: Array, temperature: float, random: np.random.Generator) -> None:
         for sites, exact, reference in self.pockets:
