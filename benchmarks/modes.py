@@ -1,13 +1,15 @@
 """Whether `sample` weighs a region's modes, on models with known marginals; and what ordinary posteriors cost.
 
-A run is right if every tied region's mean marginal is within 0.15 of the truth in total variation. Times are processor
-seconds on one thread.
+A run is right if every tied region's mean marginal is within 0.15 of the truth in total variation, or in a rugged
+energy that of every 4 × 4 box. Times are processor seconds on one thread.
 """
 
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
+import rugged
 from common import table
 from mixing import noisy_labels, problems
 from naive import random_grid
@@ -15,9 +17,12 @@ from skimage import data
 from ties import DESIGN_KINDS, HELD_OUT_KINDS, make_case
 
 import fieldwalk as fw
+from fieldwalk.inference.sampling import rounds
 
 TOLERANCE = 0.15
 SEEDS = range(100, 120)
+RUGGED_SEEDS = range(100, 130)
+RUGGED_BUDGET = 3e8  # In place of 8e9, which a run that does not converge takes half a minute to spend
 ORDINARY_SEEDS = range(3)
 
 
@@ -40,6 +45,19 @@ def tied_row(kind):
     counts = (len(errors), is_right.sum(), converged.sum(), (converged & ~is_right).sum())
     held_out = "yes" if kind in HELD_OUT_KINDS else ""
     return kind.__name__, held_out, *counts, f"{errors.max():.2f}", f"{np.median(seconds):.2f}"
+
+
+def rugged_row(kind):
+    errors = []
+    for seed in RUGGED_SEEDS:
+        case = rugged.make_case(kind, seed)
+        with mock.patch.object(rounds, "_BUDGET_EFFORT", RUGGED_BUDGET):
+            _, posterior = timed_sample(case.model, seed=seed)
+        if posterior.converged:
+            errors.append(case.error(posterior))
+    n_wrong = sum(error > TOLERANCE for error in errors)
+    counts = (len(errors) - n_wrong, len(RUGGED_SEEDS) - len(errors), n_wrong)
+    return kind.__name__, *counts, f"{max(errors, default=0):.2f}"
 
 
 def denoising(n_labels, side, pairwise):
@@ -66,6 +84,7 @@ def ordinary_models():
     left, right = (view[::4, ::4].mean(axis=-1) for view in data.stereo_motorcycle()[:2])
     mismatch = np.stack([abs(left - np.roll(right, shift, axis=1)) for shift in range(16)], axis=-1)
     yield "Stereo, 125 × 186 × 16", fw.Grid(np.minimum(mismatch, 20) / 5, fw.Linear(0.7, 3))
+    yield "Gaussian noise, 256 × 256 × 4", fw.Grid(np.random.default_rng(0).normal(size=(256, 256, 4)), fw.Potts(0.7))
 
 
 def ordinary_row(name, model):
@@ -78,5 +97,7 @@ def ordinary_row(name, model):
 def main():
     columns = ["Kind", "Held out", "Runs", "Right", "Converged", "Converged and wrong", "Worst error", "Median seconds"]
     table(columns, map(tied_row, DESIGN_KINDS + HELD_OUT_KINDS))
+    columns = ["Rugged kind", "Converged and right", "Not converged", "Converged and wrong", "Worst converged error"]
+    table(columns, map(rugged_row, rugged.HELD_OUT_KINDS))
     columns = ["Model", "Seconds", "Sweeps", f"Converged, of {len(ORDINARY_SEEDS)}"]
     table(columns, (ordinary_row(name, model) for name, model in ordinary_models()))

@@ -227,3 +227,12 @@ def test_arviz_gets_the_energies_and_the_draws():
     assert np.array_equal(data.posterior["energy"], post.energies)
     assert np.array_equal(data["draws"]["labels"], post.draws)
     assert np.isfinite(arviz.rhat(data)["energy"])
+
+
+def test_the_default_does_not_slow_clusters_with_lines_on_a_critical_magnet():
+    """Clusters give the exact marginals at once. With lines in turn, it takes over 10,000 sweeps to average them."""
+    sites = np.arange(64 * 64).reshape(64, 64)
+    edges = np.concatenate([np.stack([sites, np.roll(sites, -1, axis)], -1).reshape(-1, 2) for axis in (0, 1)])
+    posterior = fw.sample(fw.Graph(np.zeros((sites.size, 2)), edges, fw.Potts(np.log(1 + 2**0.5))))
+    assert posterior.converged
+    assert posterior.energies.shape[1] < 2000
