@@ -13,6 +13,7 @@ from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
+from fieldwalk.inference.minimising.candidates import minimize_candidates
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
     run_elimination,
@@ -25,6 +26,7 @@ from fieldwalk.inference.minimising.hybrid import WIDE_GAP, Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.starts import Init, starting_labels
+from fieldwalk.models.candidates import CandidateGrid
 from fieldwalk.models.checks import whole_number
 from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
@@ -48,7 +50,7 @@ _IGNORE_THEIR_START = ("trws", "bp", "trbp", "exact")  # For these it is only a 
 
 
 def minimize(
-    model: Model,
+    model: Model | CandidateGrid,
     method: str = "auto",
     *,
     init: Init = None,
@@ -64,7 +66,7 @@ def minimize(
     Parameters
     ----------
     model : Model
-        A `Grid`, `Graph` or `FactorGraph`.
+        A `Grid`, `Graph`, `FactorGraph` or `CandidateGrid`.
     method : str
         "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "expansion", "swap",
         "icm", "lazy-flipper" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed, and
@@ -112,6 +114,9 @@ def minimize(
     >>> best.labels.tolist(), best.energy, best.stopped
     ([0, 0, 0], 1.0, 'optimal')
     """
+    if isinstance(model, CandidateGrid):
+        with Run("minimising", time_limit, seed, threads, progress) as run:
+            return minimize_candidates(model, method, init, schedule, max_sweeps, run)
     if method == "auto" and schedule is not None:
         method = "scanline"
     check_method(model, method, "minimize")
