@@ -1,14 +1,16 @@
-"""`stereo` on synthetic pairs and on Middlebury's, and its matching cost against the formula."""
+"""`stereo` on synthetic pairs and on real ones."""
+
+import tracemalloc
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
+from skimage import data as samples
 from skimage.data import stereo_motorcycle
+from stereo_scenes import Layer, render
 
 import fieldwalk as fw
-from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.tasks.stereo.matching import matching_costs, matching_features
 
 
 def pair(behind=3.0, front=11.0):
@@ -23,41 +25,6 @@ def pair(behind=3.0, front=11.0):
     left = np.where(on_card, card, wall)
     right = np.where(from_the_right(on_card, front) > 0.5, from_the_right(card, front), from_the_right(wall, behind))
     return left, right, np.where(on_card[..., 0], front, behind)
-
-
-def naive_cost(left, right, y, left_x, right_x):
-    """The cost of one match, before rounding, for images shaped (3, rows, columns)."""
-
-    def grey_window(image, x):
-        return np.pad(image.mean(axis=0), 2, "edge")[y : y + 5, x : x + 5]
-
-    def census(window):
-        return window < window[2, 2]
-
-    def gradient(window):
-        return (window[2, 3] - window[2, 1]) / 2
-
-    left_window = grey_window(left, left_x)
-    right_window = grey_window(right, right_x)
-    census_cost = (census(left_window) != census(right_window)).sum()
-    gradient_cost = 10 * min(abs(gradient(left_window) - gradient(right_window)) / 0.08, 1)
-    colour_cost = 10 * min(abs(left[:, y, left_x] - right[:, y, right_x]).mean() / 0.25, 1)
-    return census_cost + gradient_cost + colour_cost
-
-
-def test_matching_costs_are_census_plus_gradient_plus_colour():
-    height, width = 7, 12
-    left, right = np.random.default_rng(1).normal(0, 0.1, (2, 3, height, width)).astype(np.float32)
-    disparities = range(-2, 4)
-    valid = np.random.default_rng(2).random((height, width)) < 0.9
-    costs = matching_costs(matching_features(left, valid), matching_features(right, valid), disparities, WorkerPool(1))
-    assert costs.shape == (height, width, len(disparities))
-    for y, x, label in np.ndindex(costs.shape):
-        right_x = x - disparities[label]
-        if 0 <= right_x < width and valid[y, right_x]:
-            assert abs(costs[y, x, label] - naive_cost(left, right, y, x, right_x)) < 0.501
-        else:
-            assert costs[y, x, label] == 15
 
 
 @pytest.mark.parametrize(("behind", "front"), [(3.4, 11), (-6.3, 2)])
@@ -101,7 +68,7 @@ def test_the_motorcycle():
     confidence = result.confidence[known]
     wrong = errors > 2
     surest = confidence > np.quantile(confidence, 0.2)
-    assert wrong.mean() < 0.05
+    assert wrong.mean() < 0.04
     assert wrong[surest].mean() < wrong.mean() / 2
     assert abs(confidence.mean() - (errors <= 1).mean()) < 0.03
 
@@ -114,6 +81,111 @@ def test_middlebury(data, name, levels_per_pixel):
     truth = read("truedispL")[..., 0] / levels_per_pixel
     errors = abs(fw.stereo(read("imL"), read("imR")).disparity - truth)
     assert (errors[truth > 0] > 2).mean() < 0.025
+
+
+def share_right(result, truth, where=np.s_[:]):
+    return (abs(result.disparity - truth)[where] <= 1).mean()
+
+
+def small_motorcycle():
+    left, right, truth = (each[::2, ::2] for each in stereo_motorcycle())
+    return left, right, np.where(np.isfinite(truth), truth / 2, np.nan)
+
+
+def test_thin_and_small_near_objects_survive_the_coarse_levels():
+    pole, chip = np.s_[10:110, 500:504], np.s_[40:52, 700:712]
+    left, right, truth = render((120, 1100), [Layer(10.3), Layer(150, pole), Layer(300, chip)])
+    result = fw.stereo(left, right)
+    assert share_right(result, truth, pole) > 0.85
+    assert share_right(result, truth, chip) > 0.85
+    assert share_right(result, truth) > 0.99
+
+
+@pytest.mark.parametrize(("per_row", "per_column"), [(0.3, 0), (0.02, 0), (0, 0.03), (0, 0.25)])
+def test_a_slanted_surface_is_no_staircase(per_row, per_column):
+    left, right, truth = render((100, 300), [Layer(5, per_row=per_row, per_column=per_column, contrast=0.3)])
+    errors = (fw.stereo(left, right).disparity - truth)[4:-4, 50:]
+    assert np.quantile(abs(errors), 0.9) < 0.3  # Whole disparities give 0.45.
+
+
+@pytest.mark.parametrize("disparity", [0, 240, -240])
+def test_the_range_is_found_for_any_overlap_and_confidence_ends_with_it(disparity):
+    card = np.s_[20:60, 260:290] if disparity >= 0 else np.s_[20:60, 10:40]
+    left, right, truth = render((80, 300), [Layer(disparity), Layer(disparity + np.copysign(6, disparity), card)])
+    result = fw.stereo(left, right)
+    matched_columns = np.arange(300) - truth
+    assert share_right(result, truth, (matched_columns >= 0) & (matched_columns < 300)) > 0.95
+    assert (result.disparities[0] < 0) == (disparity < 0)
+    assert (result.confidence[(matched_columns < -150) | (matched_columns > 450)] < 0.2).all()
+    assert result.model.energy(result.solution.labels) == result.solution.energy >= result.solution.lower_bound
+    whole = result.model.values_of(result.solution.labels)
+    assert (abs(whole - truth)[~result.filled] <= 1).mean() > 0.98
+
+
+def test_a_blank_sky_gives_no_negative_disparity_and_little_confidence():
+    left, right, _ = render((200, 300), [Layer(0, contrast=0), Layer(-30, np.s_[120:], per_row=0.3)])
+    result = fw.stereo(left, right)
+    assert result.disparity.min() >= 0
+    assert result.confidence[:60].mean() < 0.2
+    assert result.confidence[130:, 40:].mean() > 0.9
+
+
+def test_a_small_negative_disparity_is_found():
+    left, right, truth = render((100, 600), [Layer(-2.5), Layer(9, np.s_[20:70, 200:300])])
+    assert share_right(fw.stereo(left, right), truth) > 0.98
+
+
+@pytest.mark.parametrize("rows", [4, -9.5])
+def test_a_vertical_offset_is_measured_and_corrected(rows):
+    left, right, truth = small_motorcycle()
+    known = np.isfinite(truth)
+    result = fw.stereo(left, ndimage.shift(right, (rows, 0, 0), order=1, mode="nearest"))
+    assert result.vertical_offset == pytest.approx(rows, abs=0.3)
+    assert share_right(result, truth, known) > 0.85
+    assert abs(result.confidence[known].mean() - share_right(result, truth, known)) < 0.1
+
+
+def test_pictures_that_are_no_pair_are_refused_or_have_no_confidence():
+    left, right, truth = small_motorcycle()
+    for first, second, reason in (
+        (left, samples.coffee()[:250, :371], "different things"),
+        (left, right[::-1], "not rectified"),
+        (left, np.full_like(right, 9), "right is blank"),
+        (left * 0, right * 0, "left is blank"),
+    ):
+        with pytest.raises(ValueError, match=reason):
+            fw.stereo(first, second)
+        assert fw.stereo(first, second, 32).confidence.mean() < 0.05
+
+    missed = fw.stereo(left, right, (60, 90))
+    assert share_right(missed, truth) == 0
+    assert missed.confidence.mean() < 0.05
+
+
+def test_one_answer_on_any_number_of_threads():
+    left, right, _ = small_motorcycle()
+    one, five = (fw.stereo(left, right, threads=threads) for threads in (1, 5))
+    assert np.array_equal(one.disparity, five.disparity)
+    assert np.array_equal(one.confidence, five.confidence)
+
+
+def test_memory_does_not_grow_with_the_range():
+    left, right, _ = render((256, 1024), [Layer(10), Layer(500, np.s_[50:200, 600:900])])
+    fw.stereo(left[:20, :200], right[:20, :200], 16).confidence.sum()  # Compiling takes memory too.
+    tracemalloc.start()
+    fw.stereo(left, right, (-1000, 1000)).confidence.sum()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 250 * 256 * 1024
+
+
+@pytest.mark.parametrize("shape", [(1, 40), (40, 1), (2, 2), (17, 33), (3, 1100), (300, 9)])
+def test_odd_shapes(shape):
+    left = np.random.default_rng(0).random(shape)
+    result = fw.stereo(left, np.roll(left, -1, axis=1), disparities=3)
+    assert result.confidence.shape == shape
+    assert ((result.confidence >= 0) & (result.confidence <= 1)).all()
+    assert np.median(result.disparity) == pytest.approx(1, abs=0.1 if shape[1] > 2 else 1)
 
 
 def test_bad_pairs_are_named():

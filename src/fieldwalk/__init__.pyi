@@ -10,10 +10,14 @@ from .inference.sampling.call import sample as sample
 from .inference.sampling.posterior import ConvergenceWarning as ConvergenceWarning
 from .inference.sampling.posterior import Posterior as Posterior
 from .io.models import load as load
+from .io.stereo import load_camera as load_camera
+from .io.stereo import write_kitti as write_kitti
+from .io.stereo import write_points as write_points
 from .mcmc.jumps import Proposal as Proposal
 from .mcmc.jumps import delayed as delayed
 from .mcmc.jumps import metropolised_gibbs as metropolised_gibbs
 from .mcmc.jumps import walk as walk
+from .models.candidates import CandidateGrid as CandidateGrid
 from .models.contrast import contrast as contrast
 from .models.factor_graph import FactorGraph as FactorGraph
 from .models.graph import Graph as Graph
@@ -52,4 +56,5 @@ from .tasks.smooth.dense import dense_crf as dense_crf
 from .tasks.smooth.result import Smoothed as Smoothed
 from .tasks.smooth.review import Review as Review
 from .tasks.stereo.call import stereo as stereo
+from .tasks.stereo.camera import StereoCamera as StereoCamera
 from .tasks.stereo.result import Stereo as Stereo

@@ -18,11 +18,12 @@ import typer
 
 from fieldwalk.cli.demo import demo
 from fieldwalk.cli.dense import dense_crf
-from fieldwalk.cli.images import cutout, restore, stereo
+from fieldwalk.cli.images import cutout, restore
 from fieldwalk.cli.job import FAULTS, Command, Job, carry_out, complaint
 from fieldwalk.cli.models import sample, solve
 from fieldwalk.cli.photographs import parse, reconstruct, segment
 from fieldwalk.cli.smooth import smooth
+from fieldwalk.cli.stereo import stereo
 
 _IMAGE_COMMANDS: dict[Command, str] = {
     stereo: ".tif",

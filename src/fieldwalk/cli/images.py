@@ -1,4 +1,4 @@
-"""`fieldwalk stereo`, `cutout` and `restore`: reading their files, and writing their results."""
+"""`fieldwalk cutout` and `restore`: reading their files, and writing their results."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import fieldwalk as fw
-from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.cli.job import Job, Outcome
 from fieldwalk.io.suffixes import LABELS, PICTURES, QUANTITIES
 
 Confidence = Annotated[Path | None, Option(help="Also write the confidence: grey in a PNG, or else values.")]
@@ -15,41 +15,6 @@ Spacing = Annotated[str | None, Option(help="The pixel size along each axis, suc
 Labels = Annotated[Path, Option("--output", "-o", help="The labels: .png, .tif, .npy, .nii, .zarr or .nc.")]
 Mask = Annotated[Path | None, Option(help="An image that is 0 where there is no data.")]
 ChannelAxis = Annotated[str | None, Option(help='The axis of the bands, or "none", if the file does not say rightly.')]
-
-
-def stereo(
-    job: Job,
-    left: Annotated[Path, Argument(help="The left image of a rectified pair.")],
-    right: Annotated[Path, Argument(help="The right image.")],
-    output: Annotated[Path, Option("--output", "-o", help="A .png to look at, or values as .tif, .pfm or .npy.")],
-    disparities: Annotated[str | None, Option(help="A count, or MIN,MAX. By default found from the pair.")] = None,
-    mask: Mask = None,
-    right_mask: Annotated[Path | None, Option(help="The right image's, if it is not the same.")] = None,
-    confidence: Confidence = None,
-) -> Outcome:
-    """Find the disparity of each pixel of the left image."""
-    from fieldwalk.cli.rasters import read_flat, valid_pixels
-    from fieldwalk.io import results
-
-    job.check_paths([left, right, mask, right_mask], (output, QUANTITIES), (confidence, QUANTITIES))
-    count_or_range: Any = numbers(disparities, "--disparities")
-    if count_or_range and len(count_or_range) == 1:
-        count_or_range = count_or_range[0]
-    like = read_flat(left).with_rows_first()
-    other = read_flat(right).with_rows_first()
-    results.check_holds(output, like)
-    results.check_holds(confidence, like)
-    # Each view has a place of its own, so a mask that serves both is matched to the right one by its shape alone.
-    masks = (
-        valid_pixels(like, mask),
-        valid_pixels(other if right_mask else replace(other, place=None), right_mask or mask),
-    )
-    result = fw.stereo(like.colours, other.colours, count_or_range, mask=masks, **job.options)
-
-    results.write_quantity(output, result.disparity, like, result.valid, "disparity")
-    if confidence:
-        results.write_probability(confidence, result.confidence, like, result.valid, "confidence")
-    return result, {"left": left, "right": right, "output": output}
 
 
 def cutout(

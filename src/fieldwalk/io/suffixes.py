@@ -16,6 +16,7 @@ EXACT = (*TIFF, *NIFTI, ".npy", ".zarr", ".nc")
 LABELS = (".png", *EXACT)
 QUANTITIES = (".png", ".pfm", *EXACT)
 PICTURES = (".png", ".jpg", ".jpeg", ".pfm", *EXACT)
+POINT_CLOUDS = (".ply",)
 
 _WITH_SIDECARS = (*TIFF, ".png", ".jpg", ".jpeg", ".gif", ".bmp")
 
@@ -46,4 +47,5 @@ def sidecars(path: Path) -> list[Path]:
 
 def check_format(path: PathLike, formats: tuple[str, ...]) -> None:
     if suffix_of(path) not in formats:
-        raise ValueError(f"cannot write {path}: its name must end in {', '.join(formats[:-1])} or {formats[-1]}")
+        choices = f"{', '.join(formats[:-1])} or {formats[-1]}" if len(formats) > 1 else formats[0]
+        raise ValueError(f"cannot write {path}: its name must end in {choices}")

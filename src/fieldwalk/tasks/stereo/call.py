@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from math import ceil
+from math import ceil, floor
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.models.checks import check_memory, whole_number
 from fieldwalk.tasks.deadline import finest_in_time, reduced_answer
-from fieldwalk.tasks.pictures import Picture, on_pixels
-from fieldwalk.tasks.result import Sampling, with_reason
-from fieldwalk.tasks.stereo.exposure import match_exposure
-from fieldwalk.tasks.stereo.model import LabelledPair, label_pair
+from fieldwalk.tasks.pictures import on_pixels
+from fieldwalk.tasks.stereo.agreement import CLOSE, EXACT
+from fieldwalk.tasks.stereo.coarse_to_fine import Match, match_pair
+from fieldwalk.tasks.stereo.exposure import as_views
+from fieldwalk.tasks.stereo.layout import unpadded
+from fieldwalk.tasks.stereo.level import MIN_SIGNIFICANCE
 from fieldwalk.tasks.stereo.pair import read_pair
 from fieldwalk.tasks.stereo.result import Stereo
-from fieldwalk.tasks.stereo.search_range import find_disparity_range
+from fieldwalk.tasks.stereo.search_range import every_disparity, why_no_match
 
-# In rough nanoseconds: the work at each pixel, and for each of its disparities
-_WORK_PER_PIXEL = 800
-_WORK_PER_MATCH = 25
-_BYTES_PER_MATCH = 22  # The working memory for one disparity of one pixel
+_WORK_PER_PIXEL = 250  # In rough nanoseconds
+_TOP_PIXELS = (
+    12_000  # About how many the coarsest level has. Searching them over every disparity is as much work again.
+)
+_BYTES_PER_PIXEL = 200
 
 
 def stereo(
@@ -40,16 +43,18 @@ def stereo(
 ) -> Stereo:
     """The disparity of each pixel of `left`, to a fraction of a pixel, and how sure it is.
 
-    Each view is labelled under census, gradient and colour costs with contrast-aware smoothness. Pixels on which
-    the views disagree are drawn towards the background, and the left view is labelled again.
+    Both views are labelled from coarse to fine, each pixel choosing among a few candidate disparities under census,
+    gradient and colour costs with contrast-aware smoothness. Pixels on which the views disagree are filled in from
+    matched ones of their colour. Time and memory do not grow with the range.
 
     Parameters
     ----------
     left, right : array_like
-        Rectified images of one size, with any number of bands. Their exposures may differ. Alpha is ignored.
+        Rectified images of one size, with any number of bands. Their exposures may differ, and their rows may be
+        slightly offset. Alpha is ignored.
     disparities : int or (int, int), optional
-        How many to try, from 0; or the least and the greatest. By default the range is found from the pair, between
-        −1/3 and +1/2 of its width.
+        How many to try, from 0; or the least and the greatest. By default the range is found from the pair,
+        however little the views overlap.
     mask : array_like of bool, or a pair of them, optional
         False where there is no data: in both views, or as `(left, right)`. NaN and masked arrays mean the same.
     channel_axis : int, optional
@@ -60,7 +65,12 @@ def stereo(
     Returns
     -------
     Stereo
-        The disparities, the occluded pixels and the confidence.
+        The disparities, the occluded pixels and the confidence; and depths and points, given a camera.
+
+    Raises
+    ------
+    ValueError
+        If `disparities` is not given, and the pictures match nowhere.
 
     References
     ----------
@@ -81,65 +91,64 @@ def stereo(
     with Run("matching", time_limit, seed, threads, progress) as run:
         left_picture, right_picture = read_pair(left, right, mask, channel_axis)
         valid = left_picture.valid
-        if disparities is None:
-            low, high = find_disparity_range(left_picture, right_picture, WorkerPool(threads))
-        else:
-            low, high = _checked_range(disparities, valid.shape[1])
+        limits = None if disparities is None else _checked_range(disparities, valid.shape[1])
 
         def work(factor: int) -> float:
-            n_labels = len(_reduced_range(low, high, factor))
-            return valid.size / factor**2 * (_WORK_PER_PIXEL + _WORK_PER_MATCH * n_labels)
+            pixels = valid.size / factor**2
+            return _WORK_PER_PIXEL * (pixels + min(pixels, _TOP_PIXELS))
 
-        def label(factor: int, run: Run) -> LabelledPair:
-            return _label_reduced(left_picture, right_picture, _reduced_range(low, high, factor), factor, run)
+        def match_reduced(factor: int, run: Run) -> Match:
+            pictures = (picture.reduced((factor, factor)) for picture in (left_picture, right_picture))
+            height, width = (ceil(side / factor) for side in valid.shape)
+            check_memory(_BYTES_PER_PIXEL * height * width, f"stereo on {width} × {height} pixels")
+            reduced_limits = limits and (limits[0] // factor, ceil(limits[1] / factor))
+            return match_pair(as_views(*pictures), reduced_limits, run)
 
-        factor, labelled = finest_in_time(label, work, run)
+        factor, match = finest_in_time(match_reduced, work, run)
+        if limits is None and factor == 1 and match.significance < MIN_SIGNIFICANCE:
+            raise ValueError(why_no_match(as_views(left_picture, right_picture)))
         stopped = run.warn_if_cut_short(reduced_answer(factor))
         block_shape = (factor, factor)
-        disparity = (labelled.fine_labels + np.float32(labelled.disparities.start)) * np.float32(factor)
+        states = match.upright(unpadded(match.left.states, match.labelled.model.shape[1]))
+        disparity = on_pixels(_disparities(match, factor, limits), block_shape, valid, np.nan)
         return Stereo(
-            model=labelled.model,
-            solution=with_reason(labelled.solution, stopped),
-            sampling=Sampling.after(run, threads),
+            disparity=disparity,
+            occluded=on_pixels(states > CLOSE, block_shape, valid, False),
+            filled=on_pixels(states != EXACT, block_shape, valid, False),
+            disparities=limits or (floor(np.nanmin(disparity)), ceil(np.nanmax(disparity))),
+            vertical_offset=factor * match.middle_offset,
+            picture=left_picture.values,
             valid=valid,
+            right_valid=right_picture.valid,
             stopped=stopped,
             block_shape=block_shape,
-            disparity=on_pixels(disparity.clip(low, high), block_shape, valid, np.nan),
-            occluded=on_pixels(labelled.occluded, block_shape, valid, False),
-            filled=on_pixels(labelled.filled, block_shape, valid, False),
-            disparities=(low, high),
-            picture=left_picture.values,
-            right_valid=right_picture.valid,
-            labelled=labelled,
+            match=match,
+            seconds=run.seconds,
+            threads=threads,
         )
 
 
-def _reduced_range(low: int, high: int, factor: int) -> range:
-    """The whole disparities that cover `low` to `high` in a pair that is `factor` times smaller."""
-    return range(low // factor, ceil(high / factor) + 1)
-
-
-def _label_reduced(left: Picture, right: Picture, disparities: range, factor: int, run: Run) -> LabelledPair:
-    left = left.reduced((factor, factor))
-    right = right.reduced((factor, factor))
-    height, width = left.valid.shape
-    count = len(disparities)
-    check_memory(
-        _BYTES_PER_MATCH * height * width * count, f"stereo on {width} × {height} pixels with {count} disparities"
-    )
-    left_view, right_view = match_exposure(left, right)
-    return label_pair(left_view, right_view, disparities, run)
+def _disparities(match: Match, factor: int, limits: tuple[int, int] | None) -> Array:
+    """At each site of a pair that is `factor` times smaller, in the full pair's pixels."""
+    sites = match.upright(unpadded(match.surface.disparity, match.labelled.model.shape[1])).clip(*match.limits)
+    if match.mirrored:
+        np.subtract(0, sites, out=sites)
+    if factor == 1:
+        return sites
+    sites *= factor
+    return sites.clip(*limits) if limits else sites
 
 
 def _checked_range(disparities: Any, width: int) -> tuple[int, int]:
     """The least and the greatest whole disparity, limited to those at which the images overlap."""
+    least, greatest = every_disparity(width)
     if np.ndim(disparities) == 0:
         count = whole_number(disparities, "disparities", 1)
-        return 0, min(count, width) - 1
+        return 0, min(count - 1, greatest)
     if np.shape(disparities) != (2,) or not -np.inf < disparities[0] <= disparities[1] < np.inf:
         raise ValueError(f"disparities must be a count, or the least and the greatest, not {disparities!r}")
-    low = max(int(np.floor(disparities[0])), 1 - width)
-    high = min(int(np.ceil(disparities[1])), width - 1)
+    low = max(int(np.floor(disparities[0])), least)
+    high = min(int(np.ceil(disparities[1])), greatest)
     if low > high:
         raise ValueError(f"disparities {disparities!r} are wider than the images, which have {width} columns")
     return low, high

@@ -1,4 +1,8 @@
-"""Undoing differences of gain, offset and gamma between two images, by matching their histograms."""
+"""Bringing two images to one scale of tones, whatever their bands, units, gain, offset and gamma.
+
+Each channel has a piecewise linear curve. The left view's spreads its values over a byte, and the right view's takes
+its quantiles to the same tones as the left one's.
+"""
 
 from typing import NamedTuple
 
@@ -6,44 +10,51 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.tasks.pictures import Picture
+from fieldwalk.tasks.stereo.pyramid import View
+
+MID_TONE = 128
 
 _PLANES = 3
-_SAMPLED_PIXELS = 40_000  # About how many the quantiles are taken from
-# The knots of the tone curve. More follow the histograms more closely, and also what only one view shows.
-_QUANTILES = np.linspace(0.002, 0.998, 12)
-_MIN_KNOTS = 4  # An image with fewer distinct quantiles is only standardised.
+_SAMPLED_PIXELS = 4000  # About how many the quantiles are taken from
+# The knots of a curve. More follow the histograms more closely, and also what only one view shows.
+_QUANTILES = np.linspace(0.005, 0.995, 12)
+_TONES_PER_DEVIATION = 40
+# The share of a tone that comes from its rank and not its value. It keeps shadows apart in a picture of linear light.
+_EQUALISED_SHARE = 0.25
+_UNIFORM_DEVIATION = 12**-0.5
+_MIN_KNOTS = 4  # With fewer distinct quantiles, a channel is only standardised.
+_FAR = 1e3  # How many times the knots' range a curve goes on for, beyond them
 
 
-class View(NamedTuple):
-    """One image of a pair, ready for matching."""
+class Curves(NamedTuple):
+    """tone = start + Σ slope · clip(value − knot, 0, length), over the pieces, for each channel. All are float32."""
 
-    colours: Array
-    """Three float32 planes. Those of a grey picture are equal."""
-    valid: Array
+    starts: Array
+    """(channels,)"""
+    knots: Array
+    """(channels, pieces)"""
+    lengths: Array
+    slopes: Array
+
+    def tones(self, values: Array) -> Array:
+        """Of `values` that are shaped (pixels, channels)."""
+        parts = (values[..., None] - self.knots).clip(self.lengths.clip(max=0), self.lengths.clip(min=0))
+        return self.starts + (parts * self.slopes).sum(axis=-1)
 
 
-def match_exposure(left_picture: Picture, right_picture: Picture) -> tuple[View, View]:
-    """Two pictures of one shape as views.
-
-    Where both have data, the left one's planes have mean 0 and standard deviation 1, and the right one's have the same
-    histograms.
-    """
-    left = left_picture.filled()
-    right = right_picture.filled()
-    shared = left_picture.valid & right_picture.valid
-    pixels = slice(None) if shared.all() or not shared.any() else shared
-    if left.shape[-1] not in (1, _PLANES):
-        weights = _band_weights(left[pixels].reshape(-1, left.shape[-1]))
-        left = left @ weights
-        right = right @ weights
-    rows, columns, channels = left.shape
-    left_planes = np.empty((_PLANES, rows, columns), np.float32)
-    right_planes = np.empty_like(left_planes)
-    for plane in range(_PLANES):
-        channel = min(plane, channels - 1)
-        left_planes[plane] = _standardised(left[..., channel], pixels)
-        right_planes[plane] = _with_histogram_of(left_planes[plane], right[..., channel], pixels)
-    return View(left_planes, left_picture.valid), View(right_planes, right_picture.valid)
+def as_views(left: Picture, right: Picture) -> tuple[View, View]:
+    """Two pictures of one shape, with one channel or three, and with their gaps filled."""
+    colours = [left.filled(), right.filled()]
+    if colours[0].shape[-1] not in (1, _PLANES):
+        weights = _band_weights(colours[0][left.valid])
+        colours = [each @ weights for each in colours]
+    if colours[0].shape[-1] == 2:
+        colours = [np.dstack([each, each.mean(axis=-1)]) for each in colours]
+    left_view, right_view = (
+        View(np.ascontiguousarray(values, np.float32), np.ascontiguousarray(picture.valid))
+        for values, picture in zip(colours, (left, right))
+    )
+    return left_view, right_view
 
 
 def _band_weights(spectra: Array) -> Array:
@@ -63,25 +74,57 @@ def _band_weights(spectra: Array) -> Array:
     return (np.eye(n_planes)[plane_of_band] * (signs * scales)[:, None]).astype(np.float32)
 
 
-def _standardised(plane: Array, pixels: Array | slice) -> Array:
-    return (plane - plane[pixels].mean()) / (plane[pixels].std() or 1)
+def sampled_colours(view: View) -> Array:
+    """The colours of some evenly scattered pixels that have data."""
+    colours = view.colours.reshape(view.valid.size, -1)
+    stride = max(int(np.count_nonzero(view.valid)) // _SAMPLED_PIXELS, 1)
+    while np.gcd(stride, view.valid.shape[1]) > 1:  # Or it would skip columns.
+        stride += 1
+    return colours[::stride] if view.valid.all() else colours[np.flatnonzero(view.valid)[::stride]]
 
 
-def _quantiles(plane: Array) -> Array:
-    stride = (plane.size // _SAMPLED_PIXELS) | 1  # Odd, so that an even width does not make it skip columns.
-    return np.quantile(plane.ravel()[::stride], _QUANTILES)
+def _quantiles(colours: Array) -> Array:
+    """(channels, quantiles), from (pixels, channels)."""
+    ranks = np.rint(_QUANTILES * (len(colours) - 1)).astype(int)
+    return np.sort(colours.T, axis=-1)[:, ranks].astype(float)
 
 
-def _with_histogram_of(reference: Array, plane: Array, pixels: Array | slice) -> Array:
-    """`plane` under the piecewise linear curve that takes its quantiles to those of `reference`."""
-    knots, first_indices, repeats = np.unique(_quantiles(plane[pixels]), return_index=True, return_counts=True)
-    if len(knots) < _MIN_KNOTS:
-        return _standardised(plane, pixels)
-    # Where several quantiles coincide, they go to the mean of their targets.
-    targets = np.add.reduceat(_quantiles(reference[pixels]), first_indices) / repeats
+def spreading_curves(colours: Array) -> Curves:
+    """Curves that give sampled `colours` tones round `MID_TONE`, with about the same deviation in each channel."""
+    knots = _quantiles(colours)
+    deviations = colours.std(axis=0, dtype=float)[:, None]
+    scores = (knots - colours.mean(axis=0, dtype=float)[:, None]) / np.where(deviations > 0, deviations, 1)
+    ranks = (_QUANTILES - 0.5) / _UNIFORM_DEVIATION
+    tones = MID_TONE + _TONES_PER_DEVIATION * (scores + _EQUALISED_SHARE * (ranks - scores))
+    return _curves_through(knots, tones, colours)
 
-    # Beyond the outer knots the curve goes on at its mean slope, to past the darkest and the brightest pixel.
-    slope = np.ptp(targets) / np.ptp(knots)
-    ends = np.array([plane.min() - np.ptp(knots), plane.max() + np.ptp(knots)])
-    end_targets = targets[[0, -1]] + slope * (ends - knots[[0, -1]])
-    return np.interp(plane, [ends[0], *knots, ends[1]], [end_targets[0], *targets, end_targets[1]])
+
+def matching_curves(colours: Array, reference: Array, reference_curves: Curves) -> Curves:
+    """Curves that give `colours` the tones that `reference`, which shows the same things, has under its own."""
+    return _curves_through(_quantiles(colours), reference_curves.tones(_quantiles(reference).T).T, colours)
+
+
+def _curves_through(knots: Array, tones: Array, colours: Array) -> Curves:
+    """Beyond its outer knots, a curve goes on at its mean slope. The piece below them has a negative length."""
+    channels, count = knots.shape
+    starts = np.zeros(channels, np.float32)
+    pieces = np.zeros((3, channels, count + 1), np.float32)
+    for channel, (places, targets) in enumerate(zip(knots, tones)):
+        if not (np.diff(places) > 0).all():  # Quantiles that coincide go to the mean of their tones.
+            places, firsts, repeats = np.unique(places, return_index=True, return_counts=True)
+            targets = np.add.reduceat(targets, firsts) / repeats
+        if len(places) < _MIN_KNOTS:
+            values = colours[:, channel].astype(float)
+            deviation = values.std() or abs(values.mean()) or 1
+            places = values.mean() + deviation * np.array([-1, 1])
+            targets = MID_TONE + _TONES_PER_DEVIATION * np.array([-1, 1])
+        span = places[-1] - places[0]
+        mean_slope = (targets[-1] - targets[0]) / span
+        lengths = np.diff(places)
+        starts[channel] = targets[0]
+        pieces[:, channel, : len(places) + 1] = (
+            [places[0], *places],
+            [-_FAR * span, *lengths, _FAR * span],
+            [mean_slope, *(np.diff(targets) / lengths), mean_slope],
+        )
+    return Curves(starts, *pieces)

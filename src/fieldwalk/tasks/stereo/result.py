@@ -1,4 +1,4 @@
-"""The result of `stereo`, and its confidence."""
+"""The result of `stereo`."""
 
 from __future__ import annotations
 
@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.run import Run
 from fieldwalk.display.panels import Panel, confidence_panel
-from fieldwalk.tasks.confidence import local_marginals, window_share
-from fieldwalk.tasks.result import Result
-from fieldwalk.tasks.stereo.model import LabelledPair
+from fieldwalk.display.result import Displayed
+from fieldwalk.inference.minimising.candidates import candidate_solution
+from fieldwalk.inference.minimising.search import Solution
+from fieldwalk.models.candidates import CandidateGrid
+from fieldwalk.tasks.pictures import on_pixels
+from fieldwalk.tasks.stereo.camera import StereoCamera
+from fieldwalk.tasks.stereo.coarse_to_fine import Match
+from fieldwalk.tasks.stereo.confidence import confidence_of
+from fieldwalk.tasks.stereo.field import PASSES
 
-_TEMPERATURE = 4.5  # Turns matching costs into nats. A higher one lowers the confidence everywhere.
-_SWEEPS = 12  # More give a less noisy confidence, and take longer.
-_FILL_ERROR_RATE = 0.15  # How often the background filled in for a pixel is wrong, which the field cannot know
-# A short chain is noisy, and errors come in patches, so both factors are averaged over windows with these sides.
-_POSTERIOR_WINDOW = 5
-_FILL_WINDOW = 9
 _TOLERANCE = 1  # In pixels: the error up to which a disparity counts as right
 
 
 @dataclass(frozen=True, repr=False)
-class Stereo(Result):
+class Stereo(Displayed):
     """What `stereo` returns.
 
     Attributes
@@ -32,11 +33,13 @@ class Stereo(Result):
     disparity : ndarray of float32
         For each pixel of the left image, how far to the left it lies in the right image. NaN at no data.
     occluded : ndarray of bool
-        Where the right view hides the pixel, or disagrees by more than 1 px.
+        Where the right view hides the pixel, disagrees by more than 1 px, or agrees only in a speck.
     filled : ndarray of bool
-        Where the two views disagree at all, so the disparity was drawn towards the background's.
+        There, and where the two views disagree at all, so the disparity may be a neighbour's.
     disparities : (int, int)
-        The least and greatest disparity that was tried. Label k of `model` is `disparities[0] + k`.
+        The least and greatest disparity: as given, or as found.
+    vertical_offset : float
+        How many rows lower the middle of the scene lay in the right image. It has been corrected. 0 if it was tiny.
     picture : ndarray of float32
         The left image, shaped (rows, columns, channels), with NaN at no data.
     valid, right_valid : ndarray of bool
@@ -45,10 +48,6 @@ class Stereo(Result):
         "converged", or "time_limit" if time ran short.
     block_shape : (int, int)
         (1, 1), unless a time limit made `model` that of a pair this many times smaller.
-    model : Grid
-        The left view's final field.
-    solution : Solution
-        Its labels and their energy.
 
     Examples
     --------
@@ -70,28 +69,87 @@ class Stereo(Result):
     occluded: Array
     filled: Array
     disparities: tuple[int, int]
+    vertical_offset: float
     picture: Array
+    valid: Array
     right_valid: Array
-    labelled: LabelledPair
+    stopped: str
+    block_shape: tuple[int, int]
+    match: Match
+    seconds: float
+    threads: int | None
 
     @cached_property
     def confidence(self) -> Array:
-        """The probability that each disparity is within 1 px, from posterior samples drawn on first use."""
-        labelled = self.labelled
-        live = self.model.live.astype(np.float32)
-        marginals = local_marginals(self.model, self.solution.labels, _TEMPERATURE, _SWEEPS, *self.sampling)
-        tolerance = _TOLERANCE / self.block_shape[1]
-        masses = _mass_within(tolerance, marginals, np.nan_to_num(labelled.fine_labels))
-        posterior = self._on_pixels(window_share(masses, live, _POSTERIOR_WINDOW), no_data=0)
-        filled_share = self._on_pixels(window_share(labelled.filled, live, _FILL_WINDOW), no_data=0)
-        # A pixel whose match may lie in the right view's no-data is not known to be background.
-        error_rate = _FILL_ERROR_RATE + (1 - _FILL_ERROR_RATE) * _unseen_share(self.right_valid, *self.disparities)
-        return (posterior * (1 - error_rate * filled_share)).clip(0, 1).astype(np.float32)
+        """The probability that each disparity is within 1 px. It is worked out on first use."""
+        with Run("", None, 0, self.threads, progress=False) as run:
+            sites = confidence_of(self.match, _TOLERANCE / self.block_shape[1], run)
+        return on_pixels(self.match.upright(sites), self.block_shape, self.valid, no_data=0)
+
+    @cached_property
+    def model(self) -> CandidateGrid:
+        """The left view's field at the finest level. Its values are whole disparities, before any are filled in."""
+        model = self.match.labelled.model
+        if not self.match.mirrored:
+            return model
+        down, across = map(np.fliplr, model.weights)
+        values, unary, live = map(np.fliplr, (model.values, model.unary, model.live))
+        return CandidateGrid.unchecked(-values, unary, model.pairwise, (down, across), live)
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The labels of `model`, and their energy."""
+        labels = self.match.upright(self.match.labelled.labels)
+        energy = self.model.energy(labels)
+        record = self.seconds, PASSES, energy, min(self.match.labelled.lower_bound, energy)
+        return candidate_solution(self.model, labels, [record], self.stopped)
+
+    def depth(self, camera: StereoCamera) -> Array:
+        """Each pixel's distance along the optical axis, in the unit of the baseline.
+
+        Parameters
+        ----------
+        camera : StereoCamera
+
+        Returns
+        -------
+        ndarray of float32
+            NaN at no data, and infinity where the disparity is too small for the two rays to meet.
+        """
+        return _checked(camera).depth(self.disparity)
+
+    def points(self, camera: StereoCamera, min_confidence: float = 0.0) -> Array:
+        """Each pixel's place in the left camera's frame: x to the right, y down and z forward.
+
+        Parameters
+        ----------
+        camera : StereoCamera
+        min_confidence : float
+            Pixels that are less sure than this are left out.
+
+        Returns
+        -------
+        ndarray of float32, of shape (rows, columns, 3)
+            NaN where the depth is not finite, or the pixel is left out. `write_points` saves it.
+        """
+        if not 0 <= min_confidence <= 1:
+            raise ValueError(f"min_confidence must be from 0 to 1, not {min_confidence!r}")
+        points = _checked(camera).points(self.disparity)
+        if min_confidence:
+            points[self.confidence < min_confidence] = np.nan
+        return points
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
-        occluded_share = float(self.occluded[self.valid].mean())
-        return {"disparities": self.disparities, "occluded": occluded_share, **super().summary()}
+        return {
+            "disparities": self.disparities,
+            "vertical_offset": self.vertical_offset,
+            "occluded": float(np.count_nonzero(self.occluded) / np.count_nonzero(self.valid)),
+            "shape": self.valid.shape,
+            "energy": self.solution.energy,
+            "lower_bound": self.solution.lower_bound,
+            "stopped": self.stopped,
+        }
 
     def panels(self) -> list[Panel]:
         return [
@@ -101,22 +159,7 @@ class Stereo(Result):
         ]
 
 
-def _unseen_share(right_valid: Array, low: int, high: int) -> Array | float:
-    """For each left pixel, the share of its possible matches in the right view that have no data."""
-    if right_valid.all():
-        return 0.0
-    width = right_valid.shape[1]
-    counts_before = np.pad(np.cumsum(~right_valid, axis=1, dtype=np.float32), ((0, 0), (1, 0)))
-    starts = (np.arange(width) - high).clip(0, width)
-    stops = (np.arange(width) - low + 1).clip(0, width)
-    return (counts_before[:, stops] - counts_before[:, starts]) / np.maximum(stops - starts, 1)
-
-
-def _mass_within(tolerance: float, marginals: Array, fine_labels: Array) -> Array:
-    """The posterior mass near each fractional label. A label's mass is spread over half a step on either side."""
-    count = marginals.shape[-1]
-    nearby = np.rint(fine_labels).astype(int)[..., None] + np.arange(-_TOLERANCE, _TOLERANCE + 1)
-    overlaps = np.clip(tolerance + 0.5 - abs(nearby - fine_labels[..., None]), 0, min(2 * tolerance, 1))
-    overlaps[(nearby < 0) | (nearby >= count)] = 0
-    masses = np.take_along_axis(marginals, nearby.clip(0, count - 1), axis=-1)
-    return (masses * overlaps).sum(axis=-1)
+def _checked(camera: Any) -> StereoCamera:
+    if not isinstance(camera, StereoCamera):
+        raise TypeError(f"camera must be StereoCamera(focal_length, baseline) or from load_camera, not {camera!r}")
+    return camera
