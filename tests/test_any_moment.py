@@ -22,7 +22,7 @@ def test_time_that_ends_at_the_first_cut_leaves_no_part_noisy(n_labels, tiled, m
     ):
         monkeypatch.setattr(row_tiles, name, value)
 
-    def out_of_time(self, *arguments):
+    def out_of_time(self, *arguments, **options):
         self.pool.abandoned = True
         return Outcome(changed=0, exact=False, work=0)
 

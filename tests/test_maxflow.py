@@ -8,8 +8,11 @@ from scipy.sparse.csgraph import maximum_flow
 import fieldwalk as fw
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.solvers.flow.boykov_kolmogorov import SINK, augment_paths
-from fieldwalk.solvers.flow.network import allocate_network, build_arcs, reverse
+from fieldwalk.solvers.flow import cut as parts
+from fieldwalk.solvers.flow.boykov_kolmogorov import augment_paths, start_trees
+from fieldwalk.solvers.flow.cut import make_part, reverse
+from fieldwalk.solvers.flow.edge_lists import add_arcs, count_arcs, start_nodes
+from fieldwalk.solvers.flow.network import FIRST_ARC, SINK, listed_network
 from fieldwalk.solvers.flow.pseudoflow import push_excesses
 
 
@@ -54,16 +57,17 @@ def test_bad_capacities_are_named(capacity):
 
 
 @kernel
-def _by_pseudoflow_alone(task_counters, worker, network, turned, is_maximal):
-    n_nodes = len(network.excess)
-    build_arcs(task_counters, network, n_nodes, len(network.ends))
-    is_maximal[0] = augment_paths(task_counters, network, n_nodes, 0.0)
-    if turned:
-        reverse(network, n_nodes)
-    push_excesses(task_counters, network, n_nodes)
-    if turned:
-        reverse(network, n_nodes)
-    is_maximal[1] = augment_paths(task_counters, network, n_nodes, 0.0)
+def _by_pseudoflow_alone(task_counters, worker, network, members, turned, is_maximal):
+    part = make_part(network, members, 1, 0)
+    for attempt in range(2):
+        n_active = start_trees(task_counters, network, part)
+        is_maximal[attempt] = augment_paths(task_counters, network, part, n_active, np.int64(0), 0.0)[0]
+        if attempt == 0:
+            if turned:
+                reverse(network, part)
+            push_excesses(task_counters, network, part)
+            if turned:
+                reverse(network, part)
 
 
 def random_network(rng):
@@ -88,15 +92,16 @@ def test_pseudoflow_alone_leaves_no_path_and_gives_the_minimum_cut(turned):
     had_paths = 0
     for _ in range(150):
         edges, capacities, excess = random_network(rng)
-        network = allocate_network(len(excess), len(edges))
-        network.excess[:] = excess
-        network.ends[:] = edges
-        network.capacities[:] = capacities
+        network = listed_network(len(excess), edges.size)
+        count_arcs(network, edges.astype(np.int32))
+        start_nodes(network, excess.astype(float), np.zeros(len(excess)), np.inf)
+        add_arcs(network, edges.astype(np.int32), capacities.astype(float), np.inf)
+        members = np.arange(len(excess), dtype=np.uint32)
         is_maximal = np.zeros(2, bool)
-        WorkerPool(1).run(_by_pseudoflow_alone, network, turned, is_maximal, work=0, tasks=1)
+        WorkerPool(1).run(_by_pseudoflow_alone, network, members, turned, is_maximal, work=0, tasks=1)
         had_paths += not is_maximal[0]
         assert is_maximal[1]
-        assert (network.arcs["residual"] >= 0).all()
+        assert (network.arcs.records["residual"][FIRST_ARC:] >= 0).all()
 
         side = network.nodes["tree"][:-1] == SINK
         first, second = side[edges].T
@@ -104,6 +109,22 @@ def test_pseudoflow_alone_leaves_no_path_and_gives_the_minimum_cut(turned):
         value += capacities[second > first, 0].sum() + capacities[first > second, 1].sum()
         assert value == scipy_maximum_flow(edges, capacities, excess.clip(0), (-excess).clip(0))
     assert had_paths > 100  # So a pseudoflow that did nothing would fail.
+
+
+@pytest.mark.parametrize("path_steps", [0, 0.3, 16])
+def test_parts_that_are_merged_give_the_same_cut_as_the_whole(path_steps, monkeypatch):
+    rng = np.random.default_rng(1)
+    networks = [random_network(rng) for _ in range(60)]
+    networks = [(edges, capacities, excess.clip(0), (-excess).clip(0)) for edges, capacities, excess in networks]
+    wholes = [fw.min_cut(*network) for network in networks]
+    monkeypatch.setattr(parts, "_PATH_STEPS_PER_NODE_OR_EDGE", path_steps)
+    monkeypatch.setattr(parts, "_MIN_PART_NODES", 3)
+    monkeypatch.setattr(parts, "_MIN_PART_THICKNESS", 1)
+    monkeypatch.setattr(parts, "_MIN_PSEUDOFLOW_THICKNESS", 5)
+    for network, whole in zip(networks, wholes):
+        merged = fw.min_cut(*network, threads=3)
+        assert merged.value == scipy_maximum_flow(*network)
+        assert np.array_equal(merged.side, whole.side)
 
 
 @pytest.mark.parametrize("bias", [-1, 0, 1])

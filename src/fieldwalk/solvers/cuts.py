@@ -1,67 +1,72 @@
-"""Graph-cut moves on a pairwise model: expansion, swap and fusion. `move_network` has their kernel."""
+"""Graph-cut moves on a pairwise model: expansion, swap and fusion. `moves` has their kernel."""
 
 from contextlib import suppress
-from functools import partial
+from functools import cached_property
+from itertools import pairwise
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.workers import LONG_WORK, WorkerPool
-from fieldwalk.models.footprint import check_room, degree_within_borders
+from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.models.field import Lattice, field_energy
+from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
-from fieldwalk.models.subfield import count_arcs
-from fieldwalk.solvers.flow.network import Network, allocate_network, network_bytes
-from fieldwalk.solvers.move_network import (
-    EXPAND,
-    FUSE,
-    IS_EXACT,
-    N_CHANGED,
-    NETWORK_SIZE,
-    SWAP,
-    Move,
-    MoveWorkspace,
-    allocate_move_workspace,
-    bound_edge_gains,
-    make_move,
-)
+from fieldwalk.solvers.flow.cut import divide
+from fieldwalk.solvers.flow.network import MAX_PARTS, Network, lattice_network, network_bytes
+from fieldwalk.solvers.label_sets import ALL_LABELS
+from fieldwalk.solvers.moves.listed_arcs import USAGE_COLUMNS, count_listed_arcs, listed_move_network
+from fieldwalk.solvers.moves.network import EXPAND, FUSE, NO_OFFER, SWAP, Move
+from fieldwalk.solvers.moves.phases import N_CHANGED, N_INEXACT, N_MEMBERS, N_TOTALS, TALLY, Series, make_moves
 
-_PARALLEL_EXPANSIONS = 4  # It is fixed, so that the number of threads cannot change the result.
-_MAX_SERIAL_SITES = 1000  # Up to this many, a cycle expands one label at a time, each from the last one's result.
-_MAX_SITES_PER_CUT = 2**21  # Bounds the memory of a cycle.
-_WORKSPACE_HEADROOM = 2  # A new workspace is this many times too large, so that later moves can reuse it.
+_MAX_WINDOW = 2**22  # On a grid, cycles and fusions take this many consecutive sites at a time, to bound their memory.
+_MIN_CANDIDATES_PER_TASK = 2**11
 
-# The memory of a move besides its network: the candidates and their options, and the labellings and tables of sites.
+# The memory of a move besides its network: lists of the candidates and members, and labellings.
 _BYTES_PER_NODE = 16
-_BYTES_PER_SITE = 24
+_BYTES_PER_SITE = 16
 
 # Work is very roughly nanoseconds. Before a move, it is estimated from the candidates' arcs.
 _ESTIMATED_WORK_PER_ARC = 100
 # Afterwards it is counted, for the default minimiser's budgets.
-_WORK_PER_MOVE = 3e4
-_WORK_PER_CANDIDATE = 2
-_WORK_PER_NODE_OR_EDGE = 30
-_WORK_PER_COPIED_LABEL = 0.25
+_WORK_PER_SERIES = 5e4
+_WORK_PER_CANDIDATE = 1
+_WORK_PER_MEMBER_ARC = 40
 
 
-def _move_bytes(model: Model, n_nodes: float, n_edges: float) -> float:
-    return network_bytes(n_nodes, n_edges) + _BYTES_PER_NODE * n_nodes + _BYTES_PER_SITE * len(model.site_mask)
+def _is_on_lattice(model: Model) -> bool:
+    """Whether the model's networks need no list of arcs."""
+    return isinstance(model.field.edges, Lattice) and model.label_costs is None
+
+
+def _move_bytes(model: Model, n_nodes: int) -> float:
+    n_arcs = n_nodes * model.degree if _is_on_lattice(model) else count_listed_arcs(model)
+    own_bytes = _BYTES_PER_NODE * n_nodes + _BYTES_PER_SITE * len(model.site_mask)
+    return network_bytes(n_nodes, n_arcs, _is_on_lattice(model)) + own_bytes
 
 
 def cycle_bytes(model: Model) -> float:
-    """The most memory that a cycle of expansions takes: that of a cut in which every candidate is a node."""
-    n_nodes = min(int(np.count_nonzero(model.site_mask == 0)), _MAX_SITES_PER_CUT)
-    return _move_bytes(model, n_nodes, n_nodes * degree_within_borders(model) / 2)
+    """The most memory that a cycle of expansions takes."""
+    n_sites = len(model.site_mask)
+    return _move_bytes(model, min(n_sites, _MAX_WINDOW) if _is_on_lattice(model) else n_sites)
 
 
 class Outcome(NamedTuple):
     """What a move, or a cycle of moves, did."""
 
     changed: int
-    """How many sites changed. The energy fell if any did."""
+    """How many times a site changed. The energy fell if any did."""
     exact: bool
     """Whether the move was the best of its kind."""
     work: float
+
+
+class _Workspace(NamedTuple):
+    network: Network
+    offers: Array
+    sites: Array
+    members: Array
 
 
 class Cuts:
@@ -74,83 +79,131 @@ class Cuts:
     def __init__(self, model: Model, pool: WorkerPool) -> None:
         self.model = model
         self.pool = pool
-        self.live_sites = np.flatnonzero(model.site_mask == 0)
         self._label_costs = np.array([] if model.label_costs is None else model.label_costs, float)
-        self._max_edge_gains = np.empty(len(model.site_mask), np.float32)
-        bound_edge_gains(model.field, model.site_mask, model.max_cost_range, self._max_edge_gains)
-        self._idle_workspaces: list[tuple[MoveWorkspace, Network]] = []
+        self._idle_workspaces: list[_Workspace] = []
+
+    @cached_property
+    def live_sites(self) -> Array:
+        return np.flatnonzero(self.model.site_mask == 0)
 
     def expand(self, labels: Array, alpha: int, candidates: Array) -> Outcome:
         """Let sites take the label `alpha`."""
-        return self._run(Move(EXPAND, int(alpha)), labels, candidates)
+        return self._run(EXPAND, labels, candidates, np.array([alpha]))
 
     def swap(self, labels: Array, alpha: int, beta: int) -> Outcome:
         """Let the sites labelled `alpha` or `beta` take either. The model must have no label costs."""
         candidates = np.flatnonzero((labels == alpha) | (labels == beta))
-        return self._run(Move(SWAP, alpha, beta), labels, candidates)
+        return self._run(SWAP, labels, candidates, np.array([alpha]), beta=beta)
 
     def fuse(self, labels: Array, proposal: Array) -> Outcome:
         """Let any site take its label in `proposal`."""
-        candidates = np.flatnonzero(labels != proposal)
-        return self._run(Move(FUSE), labels, candidates, proposal)
+        windows = self._windows(np.flatnonzero(labels != proposal))
+        return _in_all([self._run(FUSE, labels, sites, np.zeros(1, int), proposal=proposal) for sites in windows])
 
-    def cycle(self, labels: Array, candidates: Array, order: Array) -> Outcome:
-        """Expand each label of `order`. Several go at once, from the same labelling, and the results are fused."""
-        in_parallel = len(candidates) > _MAX_SERIAL_SITES and len(order) > 2
-        group_size = _PARALLEL_EXPANSIONS if in_parallel else 1
-        changed = 0
-        work = 0.0
-        for part in np.array_split(candidates, len(candidates) // _MAX_SITES_PER_CUT + 1):
-            # Only the main thread sees Ctrl-C, so it waits on long cuts itself, one at a time.
-            pool = WorkerPool(1) if self._estimated_work(part) > LONG_WORK else self.pool
-            for first in range(0, len(order), group_size):
-                if self.pool.overdue():
-                    return Outcome(changed, exact=False, work=work)
-                start = labels.copy()
-                alphas = order[first : first + group_size]
-                for trial, expansion in pool.map(partial(self._expand_copy, start, part), alphas):
-                    work += expansion.work + _WORK_PER_COPIED_LABEL * len(labels)
-                    if expansion.changed:
-                        np.copyto(trial, labels, where=trial == start)  # Propose only this expansion's changes.
-                        fusion = self.fuse(labels, trial)
-                        changed += fusion.changed
-                        work += fusion.work
-        return Outcome(changed, exact=False, work=work)
+    def cycle(self, labels: Array, candidates: Array, order: Array, label_sets: Array = ALL_LABELS) -> Outcome:
+        """Expand each label of `order` in turn, at those of the candidates whose `label_sets` have it."""
+        windows = self._windows(candidates)
+        return _in_all([self._run(EXPAND, labels, sites, order, label_sets=label_sets) for sites in windows])
 
-    def _expand_copy(self, labels: Array, candidates: Array, alpha: int) -> tuple[Array, Outcome]:
-        trial = labels.copy()
-        return trial, self.expand(trial, alpha, candidates)
+    @cached_property
+    def _reach(self) -> int:
+        """The largest difference between the numbers of two neighbours."""
+        edges = self.model.field.edges
+        if isinstance(edges, Lattice):
+            return int(abs(edges.steps).max())
+        first, second = edges.edge_list.pairs.T
+        return int((np.maximum(first, second) - np.minimum(first, second)).max(initial=0))
 
-    def _estimated_work(self, candidates: Array) -> float:
-        return _ESTIMATED_WORK_PER_ARC * len(candidates) * self.model.degree
+    def _windows(self, candidates: Array) -> list[Array]:
+        n_sites = len(self.model.site_mask)
+        if n_sites <= _MAX_WINDOW or not _is_on_lattice(self.model):
+            return [candidates]
+        limits = np.searchsorted(candidates, np.linspace(0, n_sites, ceil(n_sites / _MAX_WINDOW) + 1).astype(int))
+        return [candidates[start:stop] for start, stop in pairwise(limits)]
 
-    def _take_workspace(self, candidates: Array) -> tuple[MoveWorkspace, Network]:
-        """An idle workspace and network if they are large enough for a move, or else new ones."""
-        n_label_nodes = len(self._label_costs)
-        max_nodes = len(candidates) + n_label_nodes
-        max_edges = count_arcs(self.model, candidates) // 2 + 1  # An edge is written before it is known to be needed.
-        if n_label_nodes:
-            max_edges += len(candidates)
-
+    def _take_workspace(self, n_nodes: int) -> _Workspace:
+        """An idle workspace if it has room for a move, or else a new one."""
         with suppress(IndexError):  # Testing for an empty list first would race with other threads.
-            workspace, network = self._idle_workspaces.pop()
-            if len(network.excess) >= max_nodes and len(network.ends) >= max_edges:
-                return workspace, network
+            workspace = self._idle_workspaces.pop()
+            if len(workspace.network.nodes) > n_nodes:
+                return workspace
 
-        check_room(self.model, _move_bytes(self.model, max_nodes, max_edges), "a graph cut on this model")
-        max_nodes = min(_WORKSPACE_HEADROOM * max_nodes, len(self.live_sites) + n_label_nodes)
-        max_edges = _WORKSPACE_HEADROOM * max_edges
-        workspace = allocate_move_workspace(max_nodes, self._max_edge_gains, self._label_costs)
-        return workspace, allocate_network(max_nodes, max_edges)
+        model = self.model
+        n_sites = len(model.site_mask)
+        if _is_on_lattice(model):
+            n_nodes = max(n_nodes, min(n_sites, _MAX_WINDOW + 2 * self._reach))  # So that later moves can reuse it.
+        check_room(model, _move_bytes(model, n_nodes), "a graph cut on this model")
+        on_lattice = _is_on_lattice(model)
+        network = lattice_network(n_nodes, model.field.edges.steps) if on_lattice else listed_move_network(model)
+        return _Workspace(
+            network=network,
+            offers=np.full(n_sites, NO_OFFER, np.int16),
+            sites=np.empty(n_nodes, np.uint32),
+            members=np.empty(len(network.nodes), np.uint32),
+        )
 
-    def _run(self, move: Move, labels: Array, candidates: Array, proposal: Array | None = None) -> Outcome:
-        if proposal is None:
-            proposal = labels  # It is not read, but has the right type for the kernel.
-        workspace, network = self._take_workspace(candidates)
-        workspace.result.fill(0)
-        arguments = (self.model.field, labels, workspace, network, move, proposal, candidates)
-        finished = self.pool.run(make_move, *arguments, work=self._estimated_work(candidates), tasks=1)
-        result = workspace.result.tolist()
-        self._idle_workspaces.append((workspace, network))
-        work = _WORK_PER_MOVE + _WORK_PER_CANDIDATE * len(candidates) + _WORK_PER_NODE_OR_EDGE * result[NETWORK_SIZE]
-        return Outcome(changed=result[N_CHANGED], exact=bool(result[IS_EXACT]) and finished, work=work)
+    def _run(
+        self,
+        kind: int,
+        labels: Array,
+        candidates: Array,
+        alphas: Array,
+        beta: int = 0,
+        proposal: Array | None = None,
+        label_sets: Array = ALL_LABELS,
+    ) -> Outcome:
+        if not len(candidates):
+            return Outcome(changed=0, exact=True, work=_WORK_PER_SERIES)
+        if self.pool.overdue():
+            return Outcome(changed=0, exact=False, work=_WORK_PER_SERIES)
+        model = self.model
+        span = int(candidates[-1] - candidates[0]) + 1
+        if _is_on_lattice(model):  # The network has only the candidates' range of sites, and their neighbours.
+            origin = int(candidates[0]) - self._reach
+            workspace = self._take_workspace(span + 2 * self._reach)
+        else:
+            origin = 0
+            workspace = self._take_workspace(len(model.site_mask))
+
+        # Label costs tie all sites together.
+        n_shared = 0 if len(self._label_costs) else len(candidates)
+        n_tasks = min(max(n_shared // _MIN_CANDIDATES_PER_TASK, 1), MAX_PARTS)
+        series = Series(
+            alphas=alphas.astype(np.int64),
+            candidates=candidates,
+            label_sets=label_sets,
+            max_cost_range=float(model.max_cost_range),
+            division=divide(n_shared, span, self._reach, model.degree),
+            label_costs=self._label_costs,
+            label_usage=np.zeros((len(self._label_costs), USAGE_COLUMNS), np.int64),
+            sites=workspace.sites,
+            members=workspace.members,
+            tallies=np.zeros(n_tasks, TALLY),
+            totals=np.zeros(N_TOTALS, np.int64),
+        )
+        before = labels.copy()
+        move = Move(kind, 0, int(beta), labels if proposal is None else proposal, labels, workspace.offers, origin)
+        estimate = _ESTIMATED_WORK_PER_ARC * len(candidates) * model.degree * len(alphas)
+        if not self.pool.run(make_moves, model.field, move, workspace.network, series, work=estimate, tasks=n_tasks):
+            return self._undo_if_worse(labels, before)
+
+        self._idle_workspaces.append(workspace)
+        totals = series.totals.tolist()
+        scanning_work = _WORK_PER_CANDIDATE * len(candidates) * len(alphas)
+        work = _WORK_PER_SERIES + scanning_work + _WORK_PER_MEMBER_ARC * totals[N_MEMBERS] * model.degree
+        return Outcome(changed=totals[N_CHANGED], exact=not totals[N_INEXACT], work=work)
+
+    def _undo_if_worse(self, labels: Array, before: Array) -> Outcome:
+        """End an abandoned series, whose last cut some tasks may have taken and others not."""
+        n_changed = int(np.count_nonzero(labels != before))
+        if n_changed and self._energy(labels) >= self._energy(before):
+            labels[:] = before
+            n_changed = 0
+        return Outcome(changed=n_changed, exact=False, work=_WORK_PER_SERIES)
+
+    def _energy(self, labels: Array) -> float:
+        return field_energy(self.model.field, labels) + self.model.label_energy(labels)
+
+
+def _in_all(outcomes: list[Outcome]) -> Outcome:
+    return Outcome(sum(each.changed for each in outcomes), exact=False, work=sum(each.work for each in outcomes))

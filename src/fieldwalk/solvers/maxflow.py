@@ -9,15 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import pieces
 from fieldwalk.models.checks import check_memory, real_array
 from fieldwalk.models.edges import check_pairs
-from fieldwalk.solvers.flow.boykov_kolmogorov import SINK
-from fieldwalk.solvers.flow.cut import find_cut
-from fieldwalk.solvers.flow.network import Network, allocate_network, network_bytes
+from fieldwalk.solvers.flow.cut import divide
+from fieldwalk.solvers.flow.edge_lists import add_arcs, count_arcs, cut_edges, cut_network, start_nodes
+from fieldwalk.solvers.flow.network import SINK, listed_network, network_bytes
 
 # An infinite capacity is replaced by this multiple of the sum of the finite ones, so that flows can be subtracted.
 _INFINITY_FACTOR = 1e10
@@ -50,15 +49,10 @@ class Cut:
     stopped: str = "optimal"
 
 
-@kernel
-def _cut_whole_network(task_counters: Array, worker: int, network: Network, n_edges: int, has_trees: Array) -> None:
-    has_trees[0] = find_cut(task_counters, network, len(network.excess), n_edges)
-
-
 def _check_network(
     edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike
 ) -> tuple[Array, Array, Array, Array]:
-    """The arguments of `min_cut` as arrays, with a capacity for each direction of each edge."""
+    """The arguments of `min_cut` as arrays. The capacities have one column, or one for each direction."""
     from_source = real_array(source, "source").astype(float, copy=False)
     to_sink = real_array(sink, "sink").astype(float, copy=False)
     if from_source.ndim != 1 or from_source.shape != to_sink.shape:
@@ -73,9 +67,9 @@ def _check_network(
         if not values.min(initial=0) >= 0:  # Written this way to refuse NaN too.
             index = np.argwhere(~(values >= 0))[0].tolist()
             raise ValueError(f"{name} must be zero or more, but {name}{index} is {values[tuple(index)]}")
-    if given.ndim == 1:
-        given = given[:, None]
-    return pairs, np.broadcast_to(given, pairs.shape), from_source, to_sink
+    columns = given if given.ndim == pairs.ndim else np.full(len(pairs), given)[:, None]
+    columns, from_source, to_sink = (np.require(each, requirements="CW") for each in (columns, from_source, to_sink))
+    return pairs, columns, from_source, to_sink
 
 
 def _finite_sum(values: Array) -> float:
@@ -86,42 +80,31 @@ def _finite_sum(values: Array) -> float:
 def _find_sides(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, run: Run) -> tuple[Array, str]:
     """Whether each node is on the sink's side, and why the search stopped."""
     n_nodes = len(from_source)
-    check_memory(network_bytes(n_nodes, len(pairs)) + pairs.nbytes, f"a cut of {len(pairs):,} edges")
+    n_arcs = 2 * len(pairs)
+    check_memory(network_bytes(n_nodes, n_arcs, is_lattice=False) + pairs.nbytes, f"a cut of {len(pairs):,} edges")
     max_capacity = _INFINITY_FACTOR * sum(map(_finite_sum, (capacities, from_source, to_sink))) + 1
-    network = allocate_network(max_nodes=n_nodes, max_edges=len(pairs))
-    np.minimum(from_source, max_capacity, out=network.excess)
-    network.excess[:] -= np.minimum(to_sink, max_capacity)
-
-    n_edges = 0
+    network = listed_network(n_nodes, n_arcs)
+    reach = count_arcs(network, pairs)
+    start_nodes(network, from_source, to_sink, max_capacity)
     for piece in pieces(len(pairs), _EDGES_PER_COPY):
         if run.overdue():
             return to_sink > from_source, "time_limit"
-        not_loop = pairs[piece, 0] != pairs[piece, 1]
-        kept = slice(None) if not_loop.all() else not_loop
-        copied = slice(n_edges, n_edges + int(np.count_nonzero(not_loop)))
-        network.ends[copied] = pairs[piece][kept]
-        np.minimum(capacities[piece][kept], max_capacity, out=network.capacities[copied])
-        n_edges = copied.stop
+        add_arcs(network, pairs[piece], capacities[piece], max_capacity)
 
-    has_trees = np.zeros(1, bool)
-    finished = run.pool.run(_cut_whole_network, network, n_edges, has_trees, work=_WORK_PER_EDGE * n_edges, tasks=1)
-    on_sink_side = network.nodes["tree"][:n_nodes] == SINK if has_trees[0] else to_sink > from_source
-    return on_sink_side, "optimal" if finished else "time_limit"
+    division = divide(n_nodes, span=n_nodes, reach=reach, degree=n_arcs / max(n_nodes, 1))
+    members = np.arange(n_nodes, dtype=np.uint32)
+    work = _WORK_PER_EDGE * len(pairs)
+    finished = run.pool.run(cut_network, network, members, division, work=work, tasks=2 ** (division.n_levels - 1))
+    return network.nodes["tree"][:n_nodes] == SINK, "optimal" if finished else "time_limit"
 
 
 def _cut_value(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, on_sink_side: Array) -> float:
     """It is summed from the caller's own capacities, so it is free of the flow's rounding."""
-    total = np.where(on_sink_side, from_source, to_sink).sum()
-    for piece in pieces(len(pairs), _EDGES_PER_COPY):
-        first_on_sink_side, second_on_sink_side = on_sink_side.take(pairs[piece]).T
-        forward, backward = capacities[piece].T
-        total += forward.compress(second_on_sink_side > first_on_sink_side).sum()
-        total += backward.compress(first_on_sink_side > second_on_sink_side).sum()
-    return float(total)
+    return float(np.where(on_sink_side, from_source, to_sink).sum() + cut_edges(pairs, capacities, on_sink_side))
 
 
 def min_cut(
-    edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike, *, time_limit: float | None = None
+    edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike, *, time_limit: float | None = None, threads: int | None = None
 ) -> Cut:
     """The cheapest way to separate a source from a sink, by augmenting paths [1]_ and pseudoflow [2]_.
 
@@ -136,6 +119,8 @@ def min_cut(
         the first, and one on the source's side the second.
     time_limit : float, optional
         Seconds, not counting compilation.
+    threads : int, optional
+        By default, one for each core. They help if neighbours have nearby numbers, and never change the result.
 
     Returns
     -------
@@ -163,7 +148,7 @@ def min_cut(
     >>> cut.side.tolist()
     [False, False, True]
     """
-    with Run("cutting", time_limit, seed=0, threads=1, progress=False) as run, punctual(run):
+    with Run("cutting", time_limit, seed=0, threads=threads, progress=False) as run, punctual(run):
         network = _check_network(edges, capacities, source, sink)
         on_sink_side, stopped = _find_sides(*network, run)
         return Cut(_cut_value(*network, on_sink_side), on_sink_side, stopped)

@@ -7,121 +7,148 @@ reduced by the smallest residual capacity on its path, so one arc reaches exactl
 The clock counts augmentations. A node's `timestamp` says when its `depth` was last known to be right.
 """
 
-import numpy as np
-
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, routine
 from fieldwalk.compute.workers import stopped
-from fieldwalk.solvers.flow.network import Network
+from fieldwalk.solvers.flow.network import (
+    ABSENT,
+    FREE,
+    ORPHAN,
+    ROOT,
+    SINK,
+    SOURCE,
+    Arcs,
+    Network,
+    Part,
+    first_arc,
+    head,
+    index,
+    is_within,
+    push,
+    residual,
+    residual_back,
+    stop_arc,
+    twin,
+)
 
-# A node's `tree`
-SOURCE = 0
-SINK = 1
-FREE = 2
-
-# In place of a `parent_arc`
-_ROOT = -1
-_ORPHAN = -2
-
-_INACTIVE = -1  # In place of `next_active`
 _NO_PATH = 0  # In place of a depth. A terminal's children have a depth of 1.
 _INFINITE_DEPTH = 2**31
 
 
 @inline
-def _activate(nodes: Array, node: int, last_active: int) -> int:
-    """Queue a node unless it is queued already, and return the queue's last node, which points to itself."""
-    if nodes[node].next_active != _INACTIVE:
-        return last_active
-    nodes[last_active].next_active = node
-    nodes[node].next_active = node
-    return node
+def _after(queue: Array, place: int) -> int:
+    return index(place + 1 if place + 1 < len(queue) else 0)
 
 
 @inline
-def _start_trees(task_counters: Array, network: Network, n_nodes: int) -> int:
-    """Make each node with an excess a child of its terminal. Return the last active node."""
+def activate(nodes: Array, part: Part, node: int, back: int) -> int:
+    """Queue a node at the place `back`, unless it is queued already. Return the next free place."""
+    if nodes[node].is_active:
+        return back
+    nodes[node].is_active = 1
+    part.active[back] = node
+    return _after(part.active, back)
+
+
+@inline
+def _residual_outwards(arcs: Arcs, node: int, arc: int, tree: int) -> float:
+    """The capacity by which a tree can grow along an arc: flow runs down the source's tree, but up the sink's."""
+    return residual(arcs, node, arc) if tree == SOURCE else residual_back(arcs, node, arc)
+
+
+@inline
+def _residual_inwards(arcs: Arcs, node: int, arc: int, tree: int) -> float:
+    """The capacity by which a node can hang from the head of one of its arcs."""
+    return residual_back(arcs, node, arc) if tree == SOURCE else residual(arcs, node, arc)
+
+
+@routine
+def start_trees(task_counters: Array, network: Network, part: Part) -> int:
+    """Saturate the paths that cross only one edge, and make each node with an excess a child of its terminal.
+
+    Return the number of active nodes. Even an abandoned call gives every member a tree.
+    """
     nodes = network.nodes
     arcs = network.arcs
-    for node in range(n_nodes):
+    for member in part.members:
+        node = index(member)
         excess = nodes[node].excess
-        if excess > 0:
-            nodes[node].tree = SOURCE
-        elif excess < 0:
-            nodes[node].tree = SINK
-        else:
-            nodes[node].tree = FREE
-        nodes[node].parent_arc = _ROOT
-        nodes[node].next_active = _INACTIVE
+        first = first_arc(arcs, nodes, node)
+        stop = first if stopped(task_counters) else stop_arc(arcs, nodes, node)
+        for arc in range(first, stop):
+            other = head(arcs, node, arc)
+            if node < other <= part.last and nodes[other].excess * excess < 0:
+                other_excess = nodes[other].excess
+                forth = max(min(min(excess, -other_excess), residual(arcs, node, arc)), 0.0)
+                back = max(min(min(other_excess, -excess), residual_back(arcs, node, arc)), 0.0)
+                push(arcs, node, arc, forth - back)
+                excess -= forth - back
+                nodes[other].excess += forth - back
+        nodes[node].excess = excess
+        nodes[node].tree = FREE + (excess != 0) + (excess < 0)
+        nodes[node].parent_arc = ROOT
+        nodes[node].is_active = 0
         nodes[node].timestamp = 0
         nodes[node].depth = 1
 
-    sentinel = n_nodes
-    nodes[sentinel].next_active = sentinel
-    last_active = sentinel
-    for node in range(n_nodes):
+    n_active = 0
+    for member in part.members:
         if stopped(task_counters):
             break
-        on_boundary = False  # Only a node with a neighbour outside its tree can grow it.
-        for arc in range(nodes[node].first_arc, nodes[node + 1].first_arc):
-            on_boundary |= nodes[arcs[arc].head].tree != nodes[node].tree
-        if on_boundary and nodes[node].tree != FREE:
-            last_active = _activate(nodes, node, last_active)
-    return last_active
+        node = index(member)
+        tree = nodes[node].tree
+        can_grow = False
+        for arc in range(first_arc(arcs, nodes, node), stop_arc(arcs, nodes, node)):
+            other = head(arcs, node, arc)
+            if is_within(part, other):
+                can_grow |= (nodes[other].tree != tree) & (nodes[other].tree != ABSENT)
+        if can_grow and tree != FREE:
+            n_active = activate(nodes, part, node, n_active)
+    return n_active
 
 
 @inline
-def _flow_arc(arcs: Array, to_parent: int, tree: int) -> int:
-    """Which of a child's arc and its twin carries the flow: up the sink's tree, but down the source's."""
-    return arcs[to_parent].twin if tree == SOURCE else to_parent
-
-
-@inline
-def _augment(network: Network, bridge: int) -> tuple[int, int]:
+def _augment(network: Network, part: Part, tail: int, bridge: int) -> tuple[int, int]:
     """Push flow along the path through an arc from the source's tree to the sink's.
 
     Return the number of orphans, and the steps taken.
     """
     nodes = network.nodes
     arcs = network.arcs
-    bridge_ends = (arcs[arcs[bridge].twin].head, arcs[bridge].head)  # Indexed by tree
-
-    flow = arcs[bridge].residual
+    flow = residual(arcs, tail, bridge)
     length = 0
     for tree in (SOURCE, SINK):
-        node = bridge_ends[tree]
-        while nodes[node].parent_arc != _ROOT:
-            to_parent = np.uint32(nodes[node].parent_arc)  # Unsigned, so that Numba omits the test for wrapping.
-            flow = min(flow, arcs[_flow_arc(arcs, to_parent, tree)].residual)  # type: ignore[arg-type]
-            node = arcs[to_parent].head
+        node = tail if tree == SOURCE else head(arcs, tail, bridge)
+        while nodes[node].parent_arc != ROOT:
+            to_parent = index(nodes[node].parent_arc)
+            flow = min(flow, _residual_inwards(arcs, node, to_parent, tree))
+            node = head(arcs, node, to_parent)
             length += 1
         flow = min(flow, abs(nodes[node].excess))
 
-    arcs[bridge].residual -= flow
-    arcs[arcs[bridge].twin].residual += flow
+    push(arcs, tail, bridge, flow)
     n_orphans = 0
     for tree in (SOURCE, SINK):
-        node = bridge_ends[tree]
-        while nodes[node].parent_arc != _ROOT:
-            to_parent = np.uint32(nodes[node].parent_arc)
-            arc = _flow_arc(arcs, to_parent, tree)  # type: ignore[arg-type]
-            arcs[arc].residual -= flow
-            arcs[arcs[arc].twin].residual += flow
-            if arcs[arc].residual == 0:
-                nodes[node].parent_arc = _ORPHAN
-                network.orphans[n_orphans] = node
+        node = tail if tree == SOURCE else head(arcs, tail, bridge)
+        upward_flow = -flow if tree == SOURCE else flow
+        while nodes[node].parent_arc != ROOT:
+            to_parent = index(nodes[node].parent_arc)
+            push(arcs, node, to_parent, upward_flow)
+            if _residual_inwards(arcs, node, to_parent, tree) == 0:
+                nodes[node].parent_arc = ORPHAN
+                part.orphans[n_orphans] = node
                 n_orphans += 1
-            node = arcs[to_parent].head
-        nodes[node].excess += -flow if tree == SOURCE else flow
+            node = head(arcs, node, to_parent)
+        nodes[node].excess += upward_flow
         if nodes[node].excess == 0:
-            nodes[node].parent_arc = _ORPHAN
-            network.orphans[n_orphans] = node
+            nodes[node].parent_arc = ORPHAN
+            part.orphans[n_orphans] = node
             n_orphans += 1
     return n_orphans, 2 * length
 
 
 @inline
-def _verified_depth(nodes: Array, arcs: Array, start: int, clock: int) -> tuple[int, int]:
+def _verified_depth(nodes: Array, arcs: Arcs, start: int, clock: int) -> tuple[int, int]:
     """A node's distance from its terminal, or `_NO_PATH` if it descends from an orphan; and the steps taken.
 
     The depths along a good path are recorded, so that later searches can stop there.
@@ -129,13 +156,13 @@ def _verified_depth(nodes: Array, arcs: Array, start: int, clock: int) -> tuple[
     node = start
     steps = 0
     while nodes[node].timestamp != clock:
-        if nodes[node].parent_arc == _ORPHAN:
+        if nodes[node].parent_arc == ORPHAN:
             return _NO_PATH, steps
-        if nodes[node].parent_arc == _ROOT:
+        if nodes[node].parent_arc == ROOT:
             nodes[node].timestamp = clock
             nodes[node].depth = 1
         else:
-            node = arcs[np.uint32(nodes[node].parent_arc)].head
+            node = head(arcs, node, index(nodes[node].parent_arc))
             steps += 1
     depth = steps + nodes[node].depth
 
@@ -144,17 +171,17 @@ def _verified_depth(nodes: Array, arcs: Array, start: int, clock: int) -> tuple[
     while nodes[node].timestamp != clock:
         nodes[node].timestamp = clock
         nodes[node].depth = node_depth
-        node = arcs[np.uint32(nodes[node].parent_arc)].head
+        node = head(arcs, node, index(nodes[node].parent_arc))
         node_depth -= 1
     return depth, steps
 
 
 @inline
-def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: int) -> tuple[int, int]:
-    """Give each orphan the shallowest parent it can have, or free it. Return the last active node, and the steps."""
+def _adopt_orphans(network: Network, part: Part, n_orphans: int, clock: int, active_back: int) -> tuple[int, int]:
+    """Give each orphan the shallowest parent it can have, or free it. Return the active queue's end, and the steps."""
     nodes = network.nodes
     arcs = network.arcs
-    orphans = network.orphans
+    orphans = part.orphans
     for i in range(n_orphans // 2):  # Reverse them, so that those nearest a terminal go first.
         mirrored = n_orphans - 1 - i
         orphans[i], orphans[mirrored] = orphans[mirrored], orphans[i]
@@ -163,22 +190,24 @@ def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: in
     front = 0
     back = n_orphans
     while front != back:
-        orphan = orphans[front]
-        front = front + 1 if front + 1 < len(orphans) else 0
+        orphan = index(orphans[front])
+        front = _after(orphans, front)
         tree = nodes[orphan].tree
-        steps += np.int64(nodes[orphan + 1].first_arc - nodes[orphan].first_arc)  # type: ignore[assignment]
+        first = first_arc(arcs, nodes, orphan)
+        stop = stop_arc(arcs, nodes, orphan)
+        steps += stop - first
 
-        parent_arc = _ORPHAN
+        parent_arc = ORPHAN
         parent_depth = _INFINITE_DEPTH
-        for arc in range(nodes[orphan].first_arc, nodes[orphan + 1].first_arc):
-            other = arcs[arc].head
-            if nodes[other].tree == tree and arcs[_flow_arc(arcs, arc, tree)].residual > 0:
+        for arc in range(first, stop):
+            other = head(arcs, orphan, arc)
+            if is_within(part, other) and nodes[other].tree == tree and _residual_inwards(arcs, orphan, arc, tree) > 0:
                 depth, steps_up = _verified_depth(nodes, arcs, other, clock)
                 steps += steps_up
                 if _NO_PATH < depth < parent_depth:
                     parent_arc = arc
                     parent_depth = depth
-        if parent_arc != _ORPHAN:
+        if parent_arc != ORPHAN:
             nodes[orphan].parent_arc = parent_arc
             nodes[orphan].timestamp = clock
             nodes[orphan].depth = parent_depth + 1
@@ -186,17 +215,17 @@ def _adopt_orphans(network: Network, n_orphans: int, clock: int, last_active: in
 
         # Free it. Its children become orphans, and the neighbours that could reach it again become active.
         nodes[orphan].tree = FREE
-        for arc in range(nodes[orphan].first_arc, nodes[orphan + 1].first_arc):
-            other = arcs[arc].head
-            if nodes[other].tree != tree:
+        for arc in range(first, stop):
+            other = head(arcs, orphan, arc)
+            if not is_within(part, other) or nodes[other].tree != tree:
                 continue
-            if arcs[_flow_arc(arcs, arc, tree)].residual > 0:
-                last_active = _activate(nodes, other, last_active)
-            if nodes[other].parent_arc == arcs[arc].twin:
-                nodes[other].parent_arc = _ORPHAN
+            if _residual_inwards(arcs, orphan, arc, tree) > 0:
+                active_back = activate(nodes, part, other, active_back)
+            if nodes[other].parent_arc == twin(arcs, arc):
+                nodes[other].parent_arc = ORPHAN
                 orphans[back] = other
-                back = back + 1 if back + 1 < len(orphans) else 0
-    return last_active, steps
+                back = _after(orphans, back)
+    return active_back, steps
 
 
 @inline
@@ -206,49 +235,49 @@ def _is_shortcut(nodes: Array, parent: int, child: int) -> bool:
 
 
 @routine
-def augment_paths(task_counters: Array, network: Network, n_nodes: int, max_steps: float) -> bool:
-    """Add to the residual graph's flow until it is the maximum, or return False once that has taken `max_steps`.
+def augment_paths(
+    task_counters: Array, network: Network, part: Part, n_active: int, clock: int, max_steps: float
+) -> tuple[bool, int]:
+    """Add to the part's flow until it is the maximum, or has taken `max_steps`. Return if it is, and the clock.
 
     Then the `SINK` tree holds just the nodes that can reach the sink. An abandoned call leaves the trees as they are.
     """
-    last_active = _start_trees(task_counters, network, n_nodes)
     nodes = network.nodes
     arcs = network.arcs
-    clock = 0
     steps = 0
-    node = n_nodes  # The sentinel
-    while node != last_active and not stopped(task_counters):
-        next_active = nodes[node].next_active
-        nodes[node].next_active = _INACTIVE
-        node = next_active
+    front = 0
+    back = n_active
+    while front != back and not stopped(task_counters):
+        node = index(part.active[front])
+        front = _after(part.active, front)
+        nodes[node].is_active = 0
 
-        arc = nodes[node].first_arc
-        while arc < nodes[node + 1].first_arc and nodes[node].tree != FREE:
+        first = first_arc(arcs, nodes, node)
+        stop = stop_arc(arcs, nodes, node)
+        arc = first
+        while arc < stop and nodes[node].tree != FREE:
             tree = nodes[node].tree
-            opposite_tree = SOURCE + SINK - tree
-            other = arcs[arc].head
-            twin = arcs[arc].twin
-            towards_sink = arc if tree == SOURCE else twin
-            if arcs[towards_sink].residual > 0:
-                if nodes[other].tree == opposite_tree:
-                    clock += 1
+            other = head(arcs, node, arc)
+            if is_within(part, other) and _residual_outwards(arcs, node, arc, tree) > 0:
+                other_tree = nodes[other].tree
+                if other_tree == SOURCE + SINK - tree:
                     if stopped(task_counters):
-                        return True
+                        return True, clock
                     if steps >= max_steps:
-                        return False
-                    n_orphans, path_steps = _augment(network, towards_sink)
-                    last_active, adoption_steps = _adopt_orphans(network, n_orphans, clock, last_active)
-                    rescanned = np.int64(arc - nodes[node].first_arc)  # At a hub, this is most of the work.
-                    steps += path_steps + adoption_steps + rescanned  # type: ignore[assignment]
-                    arc = nodes[node].first_arc  # The trees have changed, so look at every neighbour again.
+                        return False, clock
+                    clock += 1
+                    tail = node if tree == SOURCE else other
+                    n_orphans, path_steps = _augment(network, part, tail, arc if tree == SOURCE else twin(arcs, arc))
+                    back, adoption_steps = _adopt_orphans(network, part, n_orphans, clock, back)
+                    steps += path_steps + adoption_steps + (arc - first)  # At a hub, the rescan is most of the work.
+                    arc = first  # The trees have changed, so look at every neighbour again.
                     continue
-                was_free = nodes[other].tree == FREE
-                if was_free or _is_shortcut(nodes, node, other):
+                if other_tree == FREE or (other_tree == tree and _is_shortcut(nodes, node, other)):
                     nodes[other].tree = tree
-                    nodes[other].parent_arc = twin
+                    nodes[other].parent_arc = twin(arcs, arc)
                     nodes[other].timestamp = nodes[node].timestamp
                     nodes[other].depth = nodes[node].depth + 1
-                    if was_free:
-                        last_active = _activate(nodes, other, last_active)
+                    if other_tree == FREE:
+                        back = activate(nodes, part, other, back)
             arc += 1
-    return True
+    return True, clock

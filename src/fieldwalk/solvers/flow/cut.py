@@ -1,24 +1,98 @@
-"""The minimum cut of a network: by augmenting paths while they are short, and then by pseudoflow.
+"""The minimum cut of a network: in parts that are then merged, by augmenting paths and by pseudoflow.
+
+Threads cut runs of consecutive members as if no arcs joined them. Neighbouring parts are then merged in pairs, level by
+level, and keep their flows and search trees, so that only the seam is left to do (Liu and Sun, CVPR 2010).
 
 Augmenting paths finish most networks in a step or two for each edge, where pseudoflow relabels every node several
 times. But under strong smoothing each long path carries little, and they can take hundreds. So they get about the time
-that pseudoflow usually needs, and pseudoflow goes on from their flow.
+that pseudoflow usually needs, and pseudoflow goes on from their flow. It starts afresh in every merged part, so a thin
+part, much of whose flow would have to be undone, leaves that to a later level.
 """
 
 from math import inf
+from typing import NamedTuple
+
+import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, routine
 from fieldwalk.compute.workers import stopped
-from fieldwalk.solvers.flow.boykov_kolmogorov import SINK, SOURCE, augment_paths
-from fieldwalk.solvers.flow.network import Network, build_arcs, reverse
+from fieldwalk.solvers.flow.boykov_kolmogorov import activate, augment_paths, start_trees
+from fieldwalk.solvers.flow.network import (
+    ABSENT,
+    FREE,
+    MAX_PARTS,
+    SINK,
+    SOURCE,
+    SPARE_ENTRIES,
+    Network,
+    Part,
+    first_arc,
+    head,
+    index,
+    residual,
+    residual_back,
+    set_residual,
+    stop_arc,
+    twin,
+)
 from fieldwalk.solvers.flow.pseudoflow import push_excesses
 
 _PATH_STEPS_PER_NODE_OR_EDGE = 16.0  # Anything from 6 to 24 is as fast on the whole.
 
+# Smaller parts occupy more threads, but more of their flow has to be undone. Thickness is in lengths of the longest arc.
+_MIN_PART_NODES = 2**12
+_MIN_PART_THICKNESS = 12
+_MIN_PSEUDOFLOW_THICKNESS = 128
+
+_UNFINISHED = -1  # In place of a part's clock
+
+
+class Division(NamedTuple):
+    """How a cut is shared out. It does not depend on the number of threads, so neither does the result."""
+
+    n_levels: int
+    """The first has 2^(n_levels − 1) parts, and the last has one."""
+    first_pseudoflow_level: int
+    reach: int
+    """No arc joins nodes whose numbers differ by more."""
+    steps_per_node: float
+    """The budget of augmenting paths."""
+
+
+def divide(n_members: int, span: int, reach: int, degree: float) -> Division:
+    """The division of members whose numbers range over `span`, and that have `degree` arcs on average."""
+    thickness = span // max(reach, 1)
+    n_parts = max(min(n_members // _MIN_PART_NODES, thickness // _MIN_PART_THICKNESS, MAX_PARTS), 1)
+    n_thick_parts = min(max(thickness // _MIN_PSEUDOFLOW_THICKNESS, 1), n_parts)
+    return Division(
+        n_levels=n_parts.bit_length(),
+        first_pseudoflow_level=n_parts.bit_length() - n_thick_parts.bit_length(),
+        reach=reach,
+        steps_per_node=_PATH_STEPS_PER_NODE_OR_EDGE * (1 + degree / 2),
+    )
+
 
 @inline
-def _source_is_heavier(network: Network, n_nodes: int) -> bool:
+def count_parts(division: Division, level: int) -> int:
+    return 1 << (division.n_levels - 1 - level)
+
+
+@inline
+def make_part(network: Network, members: Array, n_parts: int, number: int) -> Part:
+    """One of `n_parts` equal shares of the ascending `members`."""
+    start = len(members) * number // n_parts
+    stop = len(members) * (number + 1) // n_parts
+    scratch = slice(start + SPARE_ENTRIES * number, stop + SPARE_ENTRIES * (number + 1))
+    first = index(members[start]) if start < stop else 0
+    last = index(members[stop - 1]) if start < stop else 0
+    return Part(
+        members[start:stop], first, last, network.active[scratch], network.orphans[scratch], network.levels[scratch]
+    )
+
+
+@inline
+def _source_is_heavier(network: Network, part: Part) -> bool:
     """Whether the source's side seems the one with more nodes and more capacity to spare.
 
     In pseudoflow, excess that no deficit takes makes all of its side climb through the labels, but not the other.
@@ -27,7 +101,8 @@ def _source_is_heavier(network: Network, n_nodes: int) -> bool:
     deficit = 0.0
     source_nodes = 0
     sink_nodes = 0
-    for node in network.nodes[:n_nodes]:
+    for member in part.members:
+        node = network.nodes[member]
         excess += max(node.excess, 0.0)
         deficit += max(-node.excess, 0.0)
         source_nodes += node.tree == SOURCE
@@ -36,23 +111,75 @@ def _source_is_heavier(network: Network, n_nodes: int) -> bool:
 
 
 @routine
-def find_cut(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> bool:
-    """Find the minimum cut with the fewest nodes on the sink's side: those left in the `SINK` tree.
+def reverse(network: Network, part: Part) -> None:
+    """Exchange the source and the sink, and turn every arc within the part round."""
+    nodes = network.nodes
+    arcs = network.arcs
+    for member in part.members:
+        node = index(member)
+        nodes[node].excess = -nodes[node].excess
+        for arc in range(first_arc(arcs, nodes, node), stop_arc(arcs, nodes, node)):
+            other = head(arcs, node, arc)
+            # After pseudoflow, a member's `tree` holds the number of an arc, and that is never `ABSENT` either.
+            if node < other <= part.last and nodes[other].tree != ABSENT:
+                forth = residual(arcs, node, arc)
+                set_residual(arcs, node, arc, residual_back(arcs, node, arc))
+                set_residual(arcs, other, twin(arcs, arc), forth)
 
-    An abandoned call leaves the trees as they are. It returns False if they had not been started.
+
+@inline
+def _activate_seam(nodes: Array, part: Part, seam: int, reach: int) -> int:
+    """Activate the nodes that an arc may join to the other side of the node `seam`. Return how many."""
+    n_active = 0
+    for member in part.members[np.searchsorted(part.members, seam - reach) :]:
+        if member >= seam + reach:
+            break
+        if nodes[member].tree != FREE:
+            n_active = activate(nodes, part, index(member), n_active)
+    return n_active
+
+
+@inline
+def _finish_by_pseudoflow(task_counters: Array, network: Network, part: Part) -> None:
+    is_reversed = _source_is_heavier(network, part)
+    if is_reversed:
+        reverse(network, part)
+    push_excesses(task_counters, network, part)
+    if is_reversed:
+        reverse(network, part)
+
+
+@routine
+def cut_part(
+    task_counters: Array, network: Network, members: Array, division: Division, level: int, number: int
+) -> None:
+    """Work on one part's maximum flow, once all the parts of the level before are done.
+
+    After the last level, the `SINK` tree holds the sink's side of the minimum cut that has the fewest nodes there.
     """
-    build_arcs(task_counters, network, n_nodes, n_edges)
-    if stopped(task_counters):
-        return False
-    if augment_paths(task_counters, network, n_nodes, _PATH_STEPS_PER_NODE_OR_EDGE * (n_nodes + n_edges)):
-        return True
+    n_parts = count_parts(division, level)
+    part = make_part(network, members, n_parts, number)
+    own_clock = number << level  # Which is also that of its first half
+    if not len(part.members):
+        network.clocks[own_clock] = 0
+        return
+    if level == 0:
+        n_active = start_trees(task_counters, network, part)
+        clock = 0
+    else:
+        first_clock = network.clocks[own_clock]
+        second_clock = network.clocks[own_clock + (1 << (level - 1))]
+        clock = _UNFINISHED if min(first_clock, second_clock) == _UNFINISHED else max(first_clock, second_clock)
+        seam = index(members[len(members) * (2 * number + 1) // (2 * n_parts)])
+        n_active = _activate_seam(network.nodes, part, seam, division.reach)
 
-    is_reversed = _source_is_heavier(network, n_nodes)
-    if is_reversed:
-        reverse(network, n_nodes)
-    push_excesses(task_counters, network, n_nodes)
-    if stopped(task_counters):
-        return False
-    if is_reversed:
-        reverse(network, n_nodes)
-    return augment_paths(task_counters, network, n_nodes, inf)  # No path is left, so this only grows the trees.
+    is_maximal = False
+    if clock != _UNFINISHED:
+        max_steps = division.steps_per_node * len(part.members)
+        is_maximal, clock = augment_paths(task_counters, network, part, n_active, clock, max_steps)
+    if not is_maximal and level >= division.first_pseudoflow_level:
+        _finish_by_pseudoflow(task_counters, network, part)
+        # No path is left, so this only grows the trees.
+        n_active = start_trees(task_counters, network, part)
+        is_maximal, clock = augment_paths(task_counters, network, part, n_active, np.int64(0), inf)
+    network.clocks[own_clock] = clock if is_maximal else _UNFINISHED

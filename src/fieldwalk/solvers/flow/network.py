@@ -1,127 +1,213 @@
-"""A flow network's arrays, and its residual graph."""
+"""A flow network's residual graph, on a lattice or with listed arcs.
 
-from typing import NamedTuple
+An arc is known by its tail and its number. A lattice stores no heads: an arc's number is its direction.
+
+A cut works on some of the nodes, its *members*. The others are `ABSENT`, so one network serves every move on a model.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import inline
-from fieldwalk.compute.workers import stopped
+from fieldwalk.compute.jit import generic, inline
+from fieldwalk.compute.memory import aligned_zeros
 from fieldwalk.models.checks import check_size
+
+# A node's `tree`, and what stands in place of its `parent_arc`. A node of zeros is absent, and nobody's child.
+ABSENT, FREE, SOURCE, SINK = range(4)
+ROOT, ORPHAN = range(2)
+FIRST_ARC = 2
+"""The lowest number of an arc."""
 
 _SHARED_FIELDS = [
     ("excess", "f8"),  # The residual capacity from the source if positive, or to the sink if negative
-    ("first_arc", "u4"),  # The node's arcs run up to the next node's first.
-    ("parent_arc", "i4"),  # From this node to its parent
+    ("first_arc", "u4"),  # Listed arcs run up to the next node's first.
+    ("parent_arc", "u4"),  # From this node to its parent
 ]
 # Each method has four more fields of its own, in the same memory.
 _NODE = np.dtype(
-    [*_SHARED_FIELDS, ("next_active", "i4"), ("timestamp", "u4"), ("depth", "u4"), ("tree", "u4")], align=True
+    [*_SHARED_FIELDS, ("is_active", "u4"), ("timestamp", "u4"), ("depth", "u4"), ("tree", "u4")], align=True
 )
 _FOREST_NODE = np.dtype(
     [*_SHARED_FIELDS, ("next_root", "u4"), ("label", "u4"), ("current_arc", "u4"), ("child_arc", "u4")], align=True
 )
 _LEVEL = np.dtype([("population", "u4"), ("last_root", "i4")], align=True)
-_ARC = np.dtype([("residual", "f8"), ("head", "u4"), ("twin", "u4")], align=True)
+_LISTED_ARC = np.dtype([("residual", "f8"), ("head", "u4"), ("twin", "u4")], align=True)
+
+MAX_PARTS = 64
+SPARE_ENTRIES = 3
+"""A part's queues and levels have this many entries more than it has members."""
+
+_MEMBER_BYTES = 4 + 4 + _LEVEL.itemsize  # `active`, `orphans` and `levels`
+
+Arcs: TypeAlias = Any
+"""`LatticeArcs` or `ListedArcs`."""
+
+
+class LatticeArcs(NamedTuple):
+    """The same arcs at every node, in opposite pairs."""
+
+    residuals: Array
+    """Entry node · degree + arc."""
+    steps: Array
+    """For each arc number, its head less its tail."""
+    degree: int
+
+
+class ListedArcs(NamedTuple):
+    """Arcs grouped by their tails."""
+
+    records: Array
 
 
 class Network(NamedTuple):
-    """The arrays of a flow network. Fill in `excess`, `ends` and `capacities`, and call `find_cut`."""
+    """Give the members an `excess` and a `tree` other than `ABSENT`, set their arcs' residuals, and cut."""
 
-    excess: Array
-    """Each node's capacity from the source, less that to the sink."""
-    ends: Array
-    """(edges, 2)"""
-    capacities: Array
-    """(edges, 2): from each edge's first end to its second, and back."""
     nodes: Array
-    """One for each node, then a sentinel, which ends the last node's arcs and heads the queue of active nodes."""
+    """One for each node, and one that ends the last node's arcs."""
     forest: Array
     """`nodes`, with pseudoflow's fields."""
+    arcs: Arcs
+    active: Array
+    orphans: Array
+    levels: Array
+    clocks: Array
+    """Each part's latest timestamp."""
+
+
+class Part(NamedTuple):
+    """Consecutive members, which one thread cuts as if there were no others, and their share of the scratch space."""
+
+    members: Array
+    first: int
+    last: int
+    """The lowest and highest member."""
+    active: Array
+    orphans: Array
+    """Two circular queues."""
     levels: Array
     """One for each of pseudoflow's labels."""
-    arcs: Array
-    orphans: Array
-    """A circular queue."""
 
 
-def network_bytes(n_nodes: float, n_edges: float) -> float:
-    """The memory of a `Network`."""
-    per_node = 8 + _NODE.itemsize + _LEVEL.itemsize + 4  # `excess`, `nodes`, `levels` and `orphans`
-    per_edge = 8 + 16 + 2 * _ARC.itemsize  # `ends`, `capacities` and `arcs`
-    return n_nodes * per_node + n_edges * per_edge
+def network_bytes(n_nodes: float, n_arcs: float, is_lattice: bool) -> float:
+    """The memory of a `Network` in which every node is a member."""
+    arc_bytes = np.dtype(float).itemsize if is_lattice else _LISTED_ARC.itemsize
+    return n_nodes * (_NODE.itemsize + _MEMBER_BYTES) + n_arcs * arc_bytes
 
 
-def allocate_network(max_nodes: int, max_edges: int) -> Network:
-    check_size(max_nodes + 2 * max_edges, 1)
-    nodes = np.empty(max_nodes + 1, _NODE)
+def _allocate(n_nodes: int, arcs: Arcs) -> Network:
+    nodes = aligned_zeros(n_nodes + 1, _NODE)
+    n_entries = n_nodes + SPARE_ENTRIES * MAX_PARTS
     return Network(
-        excess=np.empty(max_nodes),
-        ends=np.empty((max_edges, 2), np.uint32),
-        capacities=np.empty((max_edges, 2)),
         nodes=nodes,
         forest=nodes.view(_FOREST_NODE),
-        levels=np.empty(max_nodes + 3, _LEVEL),
-        arcs=np.empty(2 * max_edges, _ARC),
-        orphans=np.empty(max_nodes + 1, np.uint32),
+        arcs=arcs,
+        active=np.empty(n_entries, np.uint32),
+        orphans=np.empty(n_entries, np.uint32),
+        levels=np.empty(n_entries, _LEVEL),
+        clocks=np.zeros(MAX_PARTS, np.int64),
     )
 
 
-@inline
-def build_arcs(task_counters: Array, network: Network, n_nodes: int, n_edges: int) -> None:
-    """Group the arcs by their tails with a counting sort, and saturate the paths that cross only one edge."""
-    nodes = network.nodes
-    arcs = network.arcs
-    for node in range(n_nodes + 1):
-        if stopped(task_counters):
-            return
-        nodes[node].first_arc = 0
-    for edge in range(n_edges):
-        if stopped(task_counters):
-            return
-        nodes[network.ends[edge, 0]].first_arc += 1
-        nodes[network.ends[edge, 1]].first_arc += 1
-    for node in range(n_nodes):
-        nodes[node + 1].first_arc += nodes[node].first_arc
+def lattice_network(n_nodes: int, steps: Array) -> Network:
+    """A network in which arc `FIRST_ARC` + 2k leads `steps[k]` nodes on, and the next arc as many back."""
+    degree = 2 * len(steps)
+    signed_steps = np.column_stack([steps, -steps]).ravel()
+    # A whole node's arcs go before the first, so that each node's start on the same place in a cache line.
+    residuals = aligned_zeros((n_nodes + 1) * degree, float)[degree - FIRST_ARC :]
+    return _allocate(n_nodes, LatticeArcs(residuals, np.append(np.zeros(FIRST_ARC, int), signed_steps), degree))
 
-    # Each `first_arc` is now the end of its node's range, which is filled backwards.
-    for edge in range(n_edges):
-        if stopped(task_counters):
-            return
-        i = network.ends[edge, 0]
-        j = network.ends[edge, 1]
-        capacity_ij = network.capacities[edge, 0]
-        capacity_ji = network.capacities[edge, 1]
-        excess_i = network.excess[i]
-        excess_j = network.excess[j]
-        flow_ij = max(min(min(excess_i, -excess_j), capacity_ij), 0.0)
-        flow_ji = max(min(min(excess_j, -excess_i), capacity_ji), 0.0)
-        flow = flow_ij - flow_ji
-        network.excess[i] = excess_i - flow
-        network.excess[j] = excess_j + flow
 
-        nodes[i].first_arc -= 1
-        nodes[j].first_arc -= 1
-        arc_ij = nodes[i].first_arc
-        arc_ji = nodes[j].first_arc
-        arcs[arc_ij].residual = capacity_ij - flow
-        arcs[arc_ij].head = j
-        arcs[arc_ij].twin = arc_ji
-        arcs[arc_ji].residual = capacity_ji + flow
-        arcs[arc_ji].head = i
-        arcs[arc_ji].twin = arc_ij
-    for node in range(n_nodes):
-        nodes[node].excess = network.excess[node]
+def listed_network(n_nodes: int, n_arcs: int) -> Network:
+    """A network whose nodes' `first_arc`, and whose arcs' `head` and `twin`, are yet to be filled in."""
+    check_size(n_nodes + n_arcs, 1)
+    return _allocate(n_nodes, ListedArcs(np.empty(FIRST_ARC + n_arcs, _LISTED_ARC)))
 
 
 @inline
-def reverse(network: Network, n_nodes: int) -> None:
-    """Exchange the source and the sink, and turn every arc round."""
-    nodes = network.nodes
-    arcs = network.arcs
-    for node in range(n_nodes):
-        nodes[node].excess = -nodes[node].excess
-    for arc in range(nodes[n_nodes].first_arc):
-        twin = arcs[arc].twin
-        if arc < twin:
-            arcs[arc].residual, arcs[twin].residual = arcs[twin].residual, arcs[arc].residual
+def index(value: Any) -> int:
+    """`value`, in a form that the compiler knows is not negative, so that indexing by it needs no test."""
+    return np.int64(np.uint32(value))  # type: ignore[return-value]
+
+
+@generic
+def first_arc(arcs: Arcs, nodes: Array, node: int) -> int:
+    return index(nodes[node].first_arc)
+
+
+@generic
+def stop_arc(arcs: Arcs, nodes: Array, node: int) -> int:
+    return index(nodes[node + 1].first_arc)
+
+
+@generic
+def head(arcs: Arcs, node: int, arc: int) -> int:
+    return index(arcs.records[index(arc)].head)
+
+
+@generic
+def twin(arcs: Arcs, arc: int) -> int:
+    """The arc that leads back from the head."""
+    return index(arcs.records[index(arc)].twin)
+
+
+@generic
+def residual(arcs: Arcs, node: int, arc: int) -> float:
+    return arcs.records[index(arc)].residual
+
+
+@generic
+def set_residual(arcs: Arcs, node: int, arc: int, value: float) -> None:
+    arcs.records[index(arc)].residual = value
+
+
+@first_arc.register(LatticeArcs)
+def _lattice_first_arc(arcs: LatticeArcs, nodes: Array, node: int) -> int:
+    return FIRST_ARC
+
+
+@stop_arc.register(LatticeArcs)
+def _lattice_stop_arc(arcs: LatticeArcs, nodes: Array, node: int) -> int:
+    return FIRST_ARC + arcs.degree
+
+
+@head.register(LatticeArcs)
+def _lattice_head(arcs: LatticeArcs, node: int, arc: int) -> int:
+    return index(node + arcs.steps[index(arc)])
+
+
+@twin.register(LatticeArcs)
+def _lattice_twin(arcs: LatticeArcs, arc: int) -> int:
+    return arc ^ 1
+
+
+@residual.register(LatticeArcs)
+def _lattice_residual(arcs: LatticeArcs, node: int, arc: int) -> float:
+    return arcs.residuals[np.uint64(node * arcs.degree + arc)]
+
+
+@set_residual.register(LatticeArcs)
+def _set_lattice_residual(arcs: LatticeArcs, node: int, arc: int, value: float) -> None:
+    arcs.residuals[np.uint64(node * arcs.degree + arc)] = value
+
+
+@inline
+def residual_back(arcs: Arcs, node: int, arc: int) -> float:
+    """The residual capacity of an arc's twin."""
+    return residual(arcs, head(arcs, node, arc), twin(arcs, arc))
+
+
+@inline
+def push(arcs: Arcs, node: int, arc: int, flow: float) -> None:
+    """Send `flow` along an arc, or against it if that is negative."""
+    other = head(arcs, node, arc)
+    back = twin(arcs, arc)
+    set_residual(arcs, node, arc, residual(arcs, node, arc) - flow)
+    set_residual(arcs, other, back, residual(arcs, other, back) + flow)
+
+
+@inline
+def is_within(part: Part, node: int) -> bool:
+    """Whether a node is in the part's range, where no other thread touches it. It may be `ABSENT`."""
+    return bool(np.uint64(node - part.first) <= np.uint64(part.last - part.first))

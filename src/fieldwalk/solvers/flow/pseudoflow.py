@@ -8,195 +8,203 @@ A label never exceeds the distance to a deficit, and labels never fall from a ro
 label just below a strong root's, its excess can reach no deficit, and the tree is stranded on the source's side.
 """
 
-import numpy as np
-
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, routine
 from fieldwalk.compute.workers import stopped
-from fieldwalk.solvers.flow.network import Network
+from fieldwalk.solvers.flow.network import (
+    ROOT,
+    Arcs,
+    Network,
+    Part,
+    first_arc,
+    head,
+    index,
+    is_within,
+    push,
+    residual,
+    stop_arc,
+    twin,
+)
 
-_ROOT = -1  # In place of a `parent_arc`
 _NONE = -1  # In place of a node or an arc
 _STRANDED = 2**32 - 1  # In place of a label
 
 
 @inline
-def _enqueue(network: Network, root: int) -> None:
+def _enqueue(forest: Array, levels: Array, root: int) -> None:
     """Add a strong root to its label's queue, which is a ring that starts after its last member."""
-    forest = network.forest
-    level = network.levels[forest[root].label]
+    level = levels[forest[root].label]
     if level.last_root == _NONE:
         forest[root].next_root = root
     else:
-        last = np.uint32(level.last_root)  # Unsigned, so that Numba omits the test for wrapping.
+        last = index(level.last_root)
         forest[root].next_root = forest[last].next_root
         forest[last].next_root = root
     level.last_root = root
 
 
 @inline
-def _dequeue(network: Network, label: int) -> int:
-    forest = network.forest
-    last = np.uint32(network.levels[label].last_root)
-    first = forest[last].next_root
+def _dequeue(forest: Array, levels: Array, label: int) -> int:
+    last = index(levels[label].last_root)
+    first = index(forest[last].next_root)
     forest[last].next_root = forest[first].next_root
     if first == last:
-        network.levels[label].last_root = _NONE
+        levels[label].last_root = _NONE
     return first
 
 
 @inline
-def _open_level(network: Network, label: int) -> None:
-    network.levels[label].population = 0
-    network.levels[label].last_root = _NONE
+def _open_level(levels: Array, label: int) -> None:
+    levels[label].population = 0
+    levels[label].last_root = _NONE
 
 
 @inline
-def _plant(network: Network, n_nodes: int) -> None:
+def _plant(forest: Array, arcs: Arcs, part: Part) -> None:
     """Make each node a tree, with the label 1 if it is strong and otherwise 0."""
-    forest = network.forest
-    _open_level(network, 0)
-    _open_level(network, 1)
-    for node in range(n_nodes):
+    _open_level(part.levels, 0)
+    _open_level(part.levels, 1)
+    for member in part.members:
+        node = index(member)
         is_strong = forest[node].excess > 0
         forest[node].label = 1 if is_strong else 0
-        forest[node].parent_arc = _ROOT
-        forest[node].current_arc = forest[node].first_arc
-        network.levels[forest[node].label].population += 1
+        forest[node].parent_arc = ROOT
+        forest[node].current_arc = first_arc(arcs, forest, node)
+        part.levels[forest[node].label].population += 1
         if is_strong:
-            _enqueue(network, node)
+            _enqueue(forest, part.levels, node)
 
 
 @inline
-def _merger_arc(forest: Array, arcs: Array, node: int, label: int) -> int:
+def _merger_arc(forest: Array, arcs: Arcs, part: Part, node: int, label: int) -> int:
     """A residual arc to a node whose label is one lower, or `_NONE`.
 
     An arc that fails cannot qualify until the node's own label rises, so the search goes on from where it stopped.
     """
-    for arc in range(forest[node].current_arc, forest[node + 1].first_arc):
-        if arcs[arc].residual > 0 and forest[arcs[arc].head].label == label - 1:
+    stop = stop_arc(arcs, forest, node)
+    for arc in range(index(forest[node].current_arc), stop):
+        other = head(arcs, node, arc)
+        if residual(arcs, node, arc) > 0 and is_within(part, other) and forest[other].label == label - 1:
             forest[node].current_arc = arc
-            return np.int64(arc)  # type: ignore[return-value]
-    forest[node].current_arc = forest[node + 1].first_arc
+            return arc
+    forest[node].current_arc = stop
     return _NONE
 
 
 @inline
-def _next_child(forest: Array, arcs: Array, node: int, max_label: int) -> int:
+def _next_child(forest: Array, arcs: Arcs, part: Part, node: int, max_label: int) -> int:
     """The next child that has at most `max_label`, or `_NONE`. Its own search for children is reset."""
-    for arc in range(forest[node].child_arc, forest[node + 1].first_arc):
-        other = arcs[arc].head
-        if forest[other].parent_arc == arcs[arc].twin and forest[other].label <= max_label:
+    for arc in range(index(forest[node].child_arc), stop_arc(arcs, forest, node)):
+        other = head(arcs, node, arc)
+        if is_within(part, other) and forest[other].parent_arc == twin(arcs, arc) and forest[other].label <= max_label:
             forest[node].child_arc = arc + 1
-            forest[other].child_arc = forest[other].first_arc
-            return np.int64(other)  # type: ignore[return-value]
+            forest[other].child_arc = first_arc(arcs, forest, other)
+            return other
     return _NONE
 
 
 @inline
-def _parent(forest: Array, arcs: Array, node: int) -> int:
-    return arcs[np.uint32(forest[node].parent_arc)].head
+def _parent(forest: Array, arcs: Arcs, node: int) -> int:
+    return head(arcs, node, index(forest[node].parent_arc))
 
 
 @inline
-def _hang(forest: Array, arcs: Array, node: int, merger_arc: int) -> None:
+def _hang(forest: Array, arcs: Arcs, node: int, merger_arc: int) -> None:
     """Hang a node's tree from the head of one of its arcs, by reversing the path from the node to its root."""
     new_arc = merger_arc
     while True:
-        old_arc = forest[node].parent_arc
+        old_arc = index(forest[node].parent_arc)
         forest[node].parent_arc = new_arc
-        if old_arc == _ROOT:
+        if old_arc == ROOT:
             return
-        new_arc = arcs[np.uint32(old_arc)].twin
-        node = arcs[np.uint32(old_arc)].head
+        new_arc = twin(arcs, old_arc)
+        node = head(arcs, node, old_arc)
 
 
 @inline
-def _push_to_root(network: Network, node: int) -> None:
+def _push_to_root(forest: Array, arcs: Arcs, levels: Array, node: int) -> None:
     """Move a former root's excess up its new tree. What an arc cannot carry stays behind, at a new strong root."""
-    forest = network.forest
-    arcs = network.arcs
     flow = forest[node].excess
     forest[node].excess = 0.0
-    while forest[node].parent_arc != _ROOT:
-        arc = arcs[np.uint32(forest[node].parent_arc)]
-        if arc.residual < flow:
-            forest[node].excess = flow - arc.residual
-            forest[node].parent_arc = _ROOT
-            _enqueue(network, node)
-            flow = arc.residual
+    while forest[node].parent_arc != ROOT:
+        arc = index(forest[node].parent_arc)
+        capacity = residual(arcs, node, arc)
+        if capacity < flow:
+            forest[node].excess = flow - capacity
+            forest[node].parent_arc = ROOT
+            _enqueue(forest, levels, node)
+            flow = capacity
             if flow == 0:
                 return
-        arc.residual -= flow
-        arcs[arc.twin].residual += flow
-        node = arc.head
+        push(arcs, node, arc, flow)
+        node = head(arcs, node, arc)
     was_strong = forest[node].excess > 0
     forest[node].excess += flow
     if forest[node].excess > 0 and not was_strong:
-        _enqueue(network, node)
+        _enqueue(forest, levels, node)
 
 
 @inline
-def _merge_or_relabel(network: Network, root: int, label: int) -> None:
+def _merge_or_relabel(forest: Array, arcs: Arcs, part: Part, root: int, label: int) -> None:
     """Search the part of a strong tree that has its root's label for a merger. A node that has none is relabelled."""
-    forest = network.forest
-    arcs = network.arcs
     node = root
-    forest[node].child_arc = forest[node].first_arc
+    forest[node].child_arc = first_arc(arcs, forest, node)
     while True:
-        merger_arc = _merger_arc(forest, arcs, node, label)
+        merger_arc = _merger_arc(forest, arcs, part, node, label)
         if merger_arc != _NONE:
             _hang(forest, arcs, node, merger_arc)
-            _push_to_root(network, root)
+            _push_to_root(forest, arcs, part.levels, root)
             return
-        child = _next_child(forest, arcs, node, label)
+        child = _next_child(forest, arcs, part, node, label)
         if child != _NONE:
-            node = np.uint32(child)  # type: ignore[assignment]
+            node = index(child)
             continue
-        network.levels[label].population -= 1
-        network.levels[label + 1].population += 1
+        part.levels[label].population -= 1
+        part.levels[label + 1].population += 1
         forest[node].label = label + 1
-        forest[node].current_arc = forest[node].first_arc
+        forest[node].current_arc = first_arc(arcs, forest, node)
         if node == root:
-            _enqueue(network, root)
+            _enqueue(forest, part.levels, root)
             return
         node = _parent(forest, arcs, node)
 
 
 @inline
-def _strand(network: Network, root: int) -> None:
+def _strand(forest: Array, arcs: Arcs, part: Part, root: int) -> None:
     """Take a whole tree out of the search."""
-    forest = network.forest
     node = root
-    forest[node].child_arc = forest[node].first_arc
+    forest[node].child_arc = first_arc(arcs, forest, node)
     while True:
-        child = _next_child(forest, network.arcs, node, _STRANDED)
+        child = _next_child(forest, arcs, part, node, _STRANDED)
         if child != _NONE:
-            node = np.uint32(child)  # type: ignore[assignment]
+            node = index(child)
             continue
-        network.levels[forest[node].label].population -= 1
+        part.levels[forest[node].label].population -= 1
         forest[node].label = _STRANDED
         if node == root:
             return
-        node = _parent(forest, network.arcs, node)
+        node = _parent(forest, arcs, node)
 
 
 @routine
-def push_excesses(task_counters: Array, network: Network, n_nodes: int) -> None:
-    """Move flow in the residual graph until no excess can reach a deficit, or the call is abandoned."""
-    _plant(network, n_nodes)
+def push_excesses(task_counters: Array, network: Network, part: Part) -> None:
+    """Move flow within a part until no excess can reach a deficit, or the call is abandoned."""
+    forest = network.forest
+    arcs = network.arcs
+    levels = part.levels
+    _plant(forest, arcs, part)
     label = 1  # No strong root has a higher one.
     open_levels = 2
     while label >= 0 and not stopped(task_counters):
-        if network.levels[label].last_root == _NONE:
+        if levels[label].last_root == _NONE:
             label -= 1
             continue
-        root = _dequeue(network, label)
-        if label > 0 and network.levels[label - 1].population == 0:
-            _strand(network, root)
+        root = _dequeue(forest, levels, label)
+        if label > 0 and levels[label - 1].population == 0:
+            _strand(forest, arcs, part, root)
             continue
         if label + 1 == open_levels:
-            _open_level(network, open_levels)
+            _open_level(levels, open_levels)
             open_levels += 1
-        _merge_or_relabel(network, root, label)
+        _merge_or_relabel(forest, arcs, part, root, label)
         label += 1
