@@ -123,9 +123,9 @@ SHAPES_OF_MODEL = {
 @pytest.mark.parametrize("name", SHAPES_OF_MODEL)
 def test_messages_take_the_memory_that_is_estimated(name):
     model = SHAPES_OF_MODEL[name]()
-    Messages(model, WorkerPool(1)).advance(1, margins=True)
+    Messages(model, WorkerPool(1)).advance(1, tolerance=0.1)
     tracemalloc.start()
-    Messages(model, WorkerPool(1)).advance(1, margins=True)
+    Messages(model, WorkerPool(1)).advance(1, tolerance=0.1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0.6 < peak / message_bytes(model) < 1.15

@@ -120,7 +120,6 @@ def test_parts_that_are_merged_give_the_same_cut_as_the_whole(path_steps, monkey
     monkeypatch.setattr(parts, "_PATH_STEPS_PER_NODE_OR_EDGE", path_steps)
     monkeypatch.setattr(parts, "_MIN_PART_NODES", 3)
     monkeypatch.setattr(parts, "_MIN_PART_THICKNESS", 1)
-    monkeypatch.setattr(parts, "_MIN_PSEUDOFLOW_THICKNESS", 5)
     for network, whole in zip(networks, wholes):
         merged = fw.min_cut(*network, threads=3)
         assert merged.value == scipy_maximum_flow(*network)

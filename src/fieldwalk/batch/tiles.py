@@ -139,8 +139,8 @@ def _smooth_tile(
     only_labels = wanted == ("labels",)
     answer = None if plan.options.minimises and only_labels else plan.by_mean_field(patch, pool, not only_labels)
     if plan.options.minimises:
-        run = Run("", time_limit, seed, pool.threads, False)
-        answer = plan.by_minimising(patch, run)._replace(probabilities=answer and answer.probabilities)
+        with Run("", time_limit, seed, pool.threads, False) as run:
+            answer = plan.by_minimising(patch, run)._replace(probabilities=answer and answer.probabilities)
     assert answer is not None
     labels = plan.sieved(answer.labels, patch.known, tile.window)
     return _outputs(wanted, answer._replace(labels=labels), patch, reader, parts, tile)

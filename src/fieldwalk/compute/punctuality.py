@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import copy_context
 from math import inf
 from typing import Any, TypeVar
 
@@ -82,7 +83,7 @@ def unless_overdue(run: Run, function: Callable[..., Outcome], *arguments: Any, 
             outcome.set_exception(error)
 
     # It is no daemon, since the interpreter must not free a kernel's arrays while that runs.
-    thread = threading.Thread(target=work, name="fieldwalk-step", daemon=False)
+    thread = threading.Thread(target=copy_context().run, args=(work,), name="fieldwalk-step", daemon=False)
     thread.start()
     try:
         if _ends_in_time(thread, run, winds_up):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fieldwalk.compute.blas import single_threaded_blas
 from fieldwalk.compute.clock import Compiling
-from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.compute.workers import WorkerPool, threads_of_call
 
 # Rough nanoseconds of work between returns to Python, where the clock and Ctrl-C are seen.
 # Less would answer sooner, and spend more of the time in calls.
@@ -65,6 +65,7 @@ class Run:
         if self._bar:
             self._bar.start()
         self._restraints.enter_context(single_threaded_blas())
+        self._restraints.enter_context(threads_of_call(self.pool.threads))
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:

@@ -22,8 +22,10 @@ import ctypes
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -143,7 +145,7 @@ def _executor(process_id: int) -> ThreadPoolExecutor:
 
 
 def _submit(function: Callable[..., None], *args: Any) -> Future[None]:
-    return _executor(os.getpid()).submit(function, *args)
+    return _executor(os.getpid()).submit(copy_context().run, function, *args)
 
 
 class _SharedCall:
@@ -267,3 +269,21 @@ class WorkerPool:
         if errors:
             raise errors[0]
         return [results[index] for index in range(len(results))]
+
+
+_call_threads: ContextVar[int | None] = ContextVar("call_threads", default=None)
+
+
+@contextmanager
+def threads_of_call(threads: int) -> Iterator[None]:
+    """Within the block, and in the threads that it starts work on, `current_pool` has this many threads."""
+    token = _call_threads.set(threads)
+    try:
+        yield
+    finally:
+        _call_threads.reset(token)
+
+
+def current_pool() -> WorkerPool:
+    """For work that takes no `threads`, such as building a model: the threads of the call that it is in, or all."""
+    return WorkerPool(_call_threads.get())

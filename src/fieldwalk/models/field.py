@@ -203,20 +203,18 @@ def _direction_energy(
 
 
 @inline
-def energy_of(field: Field, labels: Array) -> float:
-    """The field's energy, counting `FORBIDDEN` for each forbidden label or pair."""
+def energy_share(field: Field, labels: Array, start: int, stop: int) -> float:
+    """The field's energy at a range of sites, counting `FORBIDDEN` for each forbidden label or pair."""
     total = 0.0
-    for site in range(len(labels)):
+    for site in range(np.uint64(start), np.uint64(stop)):  # An unsigned index needs no test for a negative.
         if labels[site] >= 0:
-            label = np.uint16(labels[site])  # An unsigned index needs no test for a negative.
-            total = add_in_any_order(total, min(field.unary[site, label], FORBIDDEN))
-    return total + edge_energy(field.edges, field.cost, labels, 0, len(labels), FORBIDDEN)
+            total = add_in_any_order(total, min(field.unary[site, np.uint16(labels[site])], FORBIDDEN))
+    return total + edge_energy(field.edges, field.cost, labels, start, stop, FORBIDDEN)
 
 
-@kernel
-def field_energy(field: Field, labels: Array) -> float:
-    """`energy_of`, for calling from Python."""
-    return energy_of(field, labels)
+@inline
+def energy_of(field: Field, labels: Array) -> float:
+    return energy_share(field, labels, 0, len(labels))
 
 
 @kernel
@@ -233,26 +231,3 @@ def edge_floor(field: Field, site_mask: Array) -> float:
             if from_first_site and site_mask[neighbour(field.edges, site, arc)] == 0:
                 total += min_pair_term(field.cost, weight, table)
     return total
-
-
-@kernel
-def exact_energy(field: Field, labels: Array) -> float:
-    """The energy with the user's own unary costs, and `inf` for anything forbidden.
-
-    The unary costs may hold a large constant, so their sum is compensated: what each addition loses is kept apart.
-    """
-    total = 0.0
-    rounding_error = 0.0
-    for site in range(len(labels)):
-        if labels[site] < 0:
-            continue
-        term = unary_cost(field, site, labels[site])
-        if term == np.inf:
-            return term
-        previous = total
-        total = previous + term
-        if abs(previous) >= abs(term):
-            rounding_error += (previous - total) + term
-        else:
-            rounding_error += (term - total) + previous
-    return total + (rounding_error + edge_energy(field.edges, field.cost, labels, 0, len(labels), np.inf))

@@ -9,6 +9,7 @@ dead site, and never wraps round or leaves the array. A 2 × 3 grid is stored li
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.memory import QUAD
+from fieldwalk.compute.memory import QUAD, aligned_zeros
 from fieldwalk.models.chains import Schedule
 from fieldwalk.models.checks import check_size, real_array
 from fieldwalk.models.contrast import Offset, edge_ends
@@ -272,6 +273,29 @@ class Grid(Model):
             weights[offset] = values[first:stop_of_edges] if np.ndim(values) else values
         mask = whole["mask"][first:stop]
         return Grid(self.unary[first:stop], whole["pairwise"], weights=weights, mask=mask, spacing=self._spacing)
+
+    def blank(self, shape: tuple[int, ...], scales: Array) -> Grid:
+        """A grid of the same offsets and pairwise cost, with every site dead and every unary cost and weight zero.
+
+        The caller fills those in. The same axes must be longer than 1.
+        """
+        blank = copy.copy(self)
+        blank.shape = shape
+        blank.shared = {}
+        blank.label_costs = None
+        blank.floor = 0.0
+        blank._number_sites(mask=None)
+        blank.site_mask.fill(-1)
+        n_sites = len(blank.site_mask)
+        edges = self.field.edges._replace(
+            steps=np.array(self.offsets) @ blank.strides,
+            scales=scales,
+            weights32=np.zeros((len(scales), n_sites), np.float32),
+            weights64=np.zeros((len(scales), 0)),
+        )
+        unary = aligned_zeros((n_sites, self.n_labels))
+        blank.field = Field(unary, np.zeros((0, self.n_labels)), edges, self.field.cost, dead=blank.margin - 1)
+        return blank
 
     def crop(self, array: Array) -> Array:
         padded_grid = array[self.margin : -self.margin].reshape(self.padded + array.shape[1:])

@@ -20,7 +20,8 @@ from fieldwalk.models.chains import Chains, Schedule
 from fieldwalk.models.checks import first_index, real_array
 from fieldwalk.models.costs import TableCost
 from fieldwalk.models.effort import sweep_effort
-from fieldwalk.models.field import Adjacency, Field, Lattice, edge_floor, exact_energy
+from fieldwalk.models.energies import exact_energy
+from fieldwalk.models.field import Adjacency, Field, Lattice, edge_floor
 from fieldwalk.models.unary import store_unary
 
 

@@ -91,7 +91,16 @@ def _mark_neighbours(edges: Edges, site_mask: Array, sites: Array, chosen: Array
 
 def with_neighbours(model: Model, chosen: Array, steps: int = 1) -> Array:
     """The live sites within `steps` edges of those where the boolean array `chosen` is True."""
-    chosen = chosen & (model.site_mask == 0)
+    edges = model.field.edges
+    is_live = model.site_mask == 0
+    chosen = chosen & is_live
     for _ in range(steps):
-        _mark_neighbours(model.field.edges, model.site_mask, np.flatnonzero(chosen), chosen)
+        if isinstance(edges, Lattice):  # Shifting a whole grid is quicker than visiting a few per cent of it.
+            earlier = chosen.copy()
+            for step in abs(edges.steps):
+                chosen[step:] |= earlier[:-step]
+                chosen[:-step] |= earlier[step:]
+            chosen &= is_live
+        else:
+            _mark_neighbours(edges, model.site_mask, np.flatnonzero(chosen), chosen)
     return np.flatnonzero(chosen)

@@ -6,7 +6,7 @@ use up the precision that the differences between its labels need.
 """
 
 from collections.abc import Callable
-from math import inf
+from math import inf, isnan, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,12 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.memory import aligned_zeros
+from fieldwalk.compute.workers import current_pool, pieces
 from fieldwalk.models.checks import first_index
 
 _MAX_FINITE_COST = 1e30  # A larger finite cost is lowered to this, so that it stays finite in float32.
 _MAX_EXACT_INTEGER = 2**24  # Float32 holds every integer up to this.
+_COSTS_PER_TASK = 2**19
 
 
 class StoredUnary(NamedTuple):
@@ -71,7 +73,9 @@ def store_unary(costs: Array, site_mask: Array, crop: Callable[[Array], Array]) 
     """Check `costs`, which have labels last, and copy them into the kernels' layout. `crop` is the model's."""
     n_labels = costs.shape[-1]
     unary = aligned_zeros((len(site_mask), n_labels))
-    if fits_float32(costs):
+    pool = current_pool()
+    rows = pieces(len(costs), _COSTS_PER_TASK * len(costs) // max(costs.size, 1) + 1)
+    if all(pool.map(lambda part: fits_float32(costs[part]), rows)):
         exact = np.zeros((0, n_labels))
         own_copy = unary
         shifted = np.zeros((0, n_labels), np.float32)
@@ -79,9 +83,16 @@ def store_unary(costs: Array, site_mask: Array, crop: Callable[[Array], Array]) 
         exact = np.zeros((len(site_mask), n_labels))
         own_copy = exact
         shifted = unary
-    np.copyto(crop(own_copy), costs, casting="unsafe")
-    invalid_site, sum_of_minima = _check_and_shift(own_copy, site_mask, shifted)
-    if invalid_site >= 0:
+    destination = crop(own_copy)
+    pool.map(lambda part: np.copyto(destination[part], costs[part], casting="unsafe"), rows)
+
+    def check(sites: slice) -> float:
+        invalid, sum_of_minima = _check_and_shift(own_copy[sites], site_mask[sites], shifted[sites])
+        return nan if invalid >= 0 else sum_of_minima
+
+    sum_of_minima = sum(pool.map(check, pieces(len(site_mask), _COSTS_PER_TASK // n_labels + 1)), 0.0)
+    if isnan(sum_of_minima):  # Look again, in order, so that the first invalid site is the one named.
+        invalid_site, _ = _check_and_shift(own_copy, site_mask, shifted)
         site_numbers = crop(np.arange(len(site_mask)))
         raise ValueError(_describe_invalid(own_copy[invalid_site], first_index(site_numbers == invalid_site)))
     return StoredUnary(unary, exact, sum_of_minima)

@@ -10,9 +10,11 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.models.field import Lattice, field_energy
+from fieldwalk.models.energies import field_energy
+from fieldwalk.models.field import Lattice
 from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
+from fieldwalk.solvers.diffusion import NO_FLOWS, starting_flows
 from fieldwalk.solvers.flow.cut import divide
 from fieldwalk.solvers.flow.network import MAX_PARTS, Network, lattice_network, network_bytes
 from fieldwalk.solvers.label_sets import ALL_LABELS
@@ -93,7 +95,9 @@ class Cuts:
     def swap(self, labels: Array, alpha: int, beta: int) -> Outcome:
         """Let the sites labelled `alpha` or `beta` take either. The model must have no label costs."""
         candidates = np.flatnonzero((labels == alpha) | (labels == beta))
-        return self._run(SWAP, labels, candidates, np.array([alpha]), beta=beta)
+        is_whole_model = (self.model.n_labels, alpha, beta) == (2, 0, 1)
+        flows = starting_flows(self.model, self.pool) if is_whole_model else NO_FLOWS
+        return self._run(SWAP, labels, candidates, np.array([alpha]), beta=beta, flows=flows)
 
     def fuse(self, labels: Array, proposal: Array) -> Outcome:
         """Let any site take its label in `proposal`."""
@@ -151,6 +155,7 @@ class Cuts:
         beta: int = 0,
         proposal: Array | None = None,
         label_sets: Array = ALL_LABELS,
+        flows: Array = NO_FLOWS,
     ) -> Outcome:
         if not len(candidates):
             return Outcome(changed=0, exact=True, work=_WORK_PER_SERIES)
@@ -172,6 +177,7 @@ class Cuts:
             alphas=alphas.astype(np.int64),
             candidates=candidates,
             label_sets=label_sets,
+            flows=flows,
             max_cost_range=float(model.max_cost_range),
             division=divide(n_shared, span, self._reach, model.degree),
             label_costs=self._label_costs,

@@ -20,6 +20,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.lanes import WIDTH, minimum, where
 from fieldwalk.compute.memory import aligned_zeros, buffer, gather, load_ints
+from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.chains import make_schedule
 from fieldwalk.models.field import Field
 from fieldwalk.models.grid import Grid
@@ -30,10 +31,13 @@ from fieldwalk.solvers.message_layout import GridStorage, MessageLayout
 _MIN_STRIP_WIDTH = 2  # In narrower strips, every edge along a row would cross to another lane.
 _MIN_OCCUPANCY = 0.25  # With a smaller share of the lanes on live sites, the grid is laid out as a graph.
 
+_ELEMENTS_PER_TASK = 2**19  # When a layout is filled in. Most of the time goes on touching new memory.
+
 # More slabs occupy more threads, but a pass carries information across fewer rows. The count depends on the grid
 # alone, so that the number of threads cannot change the result.
-_MAX_SLABS = 64
-_MIN_SLAB_ROWS = 192
+_MAX_SLABS = 128
+SLAB_ROWS = 192
+"""The fewest rows in a slab, for messages that have far to travel."""
 _MIN_SLAB_TO_SEPARATOR_RATIO = 8
 _EXTRA_ROWS_FOR_TWO_SLABS = 48  # A short grid still gets two slabs, once it exceeds that ratio by this many rows.
 
@@ -56,11 +60,14 @@ class _BlockSizes(NamedTuple):
     """The zeros on each side of a block that is read one element along."""
     header: int
     """A block that stays zero, for the links that lead off the grid, and its padding."""
+    skewed_row: int
+    """The blocks of one skewed row. Along each direction, at most one changes lane, and it is padded on both sides."""
 
 
-def _block_sizes(n_labels: int) -> _BlockSizes:
+def _block_sizes(n_labels: int, strip_width: int, n_directions: int) -> _BlockSizes:
     block = (n_labels + 1) * WIDTH
-    return _BlockSizes(block=block, padding=WIDTH, header=block + WIDTH)
+    skewed_row = n_directions * (strip_width * block + 2 * WIDTH)
+    return _BlockSizes(block=block, padding=WIDTH, header=block + WIDTH, skewed_row=skewed_row)
 
 
 @kernel
@@ -72,15 +79,17 @@ def _fill_layout(
     sizes: _BlockSizes,
     row_ranks: Array,
     offsets: Array,
+    first_row: int,
+    stop_row: int,
 ) -> None:
-    """List each batch's sites, and give each pair of facing links a block that holds their weights.
+    """For some skewed rows, list each batch's sites, and give each pair of facing links a block with their weights.
 
     Skewed row r is the `row_ranks[r]`-th to be visited. Arc 2k moves by `offsets[k]`, in (rows, columns).
     """
     strip_width = geometry.strip_width
     degree = 2 * len(offsets)
-    address = sizes.header
-    for skewed_row in range(len(row_ranks)):
+    for skewed_row in range(first_row, stop_row):
+        address = sizes.header + skewed_row * sizes.skewed_row
         for x in range(strip_width):
             batch = row_ranks[skewed_row] * strip_width + x
             for lane in range(WIDTH):
@@ -123,19 +132,20 @@ def _fill_layout(
                 address += sizes.block + padding
 
 
-def _count_slabs(n_skewed_rows: int, separator_rows: int) -> int:
+def _count_slabs(n_skewed_rows: int, separator_rows: int, slab_rows: int) -> int:
     """A power of two, so that the slabs share evenly among the usual numbers of threads."""
     rows_by_ratio = _MIN_SLAB_TO_SEPARATOR_RATIO * separator_rows
-    n_full_slabs = n_skewed_rows // max(_MIN_SLAB_ROWS, rows_by_ratio)
+    n_full_slabs = n_skewed_rows // max(slab_rows, rows_by_ratio)
     min_slabs = 2 if n_skewed_rows > rows_by_ratio + _EXTRA_ROWS_FOR_TWO_SLABS else 1
     wanted = max(n_full_slabs, min_slabs)
     power_of_two = 2 ** (wanted.bit_length() - 1)
     return min(power_of_two, _MAX_SLABS)
 
 
-def _split_rows(n_skewed_rows: int, separator_rows: int) -> tuple[list[Array], list[Array]]:
+def _split_rows(n_skewed_rows: int, separator_rows: int, slab_rows: int) -> tuple[list[Array], list[Array]]:
     """The skewed rows of each slab, and those of each separator."""
-    first_part, *later_parts = np.array_split(np.arange(n_skewed_rows), _count_slabs(n_skewed_rows, separator_rows))
+    n_slabs = _count_slabs(n_skewed_rows, separator_rows, slab_rows)
+    first_part, *later_parts = np.array_split(np.arange(n_skewed_rows), n_slabs)
     slabs = [first_part] + [part[separator_rows:] for part in later_parts]
     separators = [part[:separator_rows] for part in later_parts]
     return slabs, separators
@@ -157,7 +167,7 @@ def count_grid_lanes(model: Model) -> int:
     return 0 if geometry.strip_width < _MIN_STRIP_WIDTH or n_live < _MIN_OCCUPANCY * n_lanes else n_lanes
 
 
-def lay_out_grid(grid: Grid) -> MessageLayout:
+def lay_out_grid(grid: Grid, pool: WorkerPool, slab_rows: int) -> MessageLayout:
     """The layout of a grid for which `count_grid_lanes` is not 0."""
     last_axis = grid.axes[-1]
     geometry = _geometry(grid)
@@ -171,18 +181,16 @@ def lay_out_grid(grid: Grid) -> MessageLayout:
     offsets = np.column_stack([row_offsets, column_offsets])
     # An edge spans its own rows, and one more skewed row if it changes lane.
     separator_rows = int(abs(offsets).sum(axis=1).max())
-    slabs, separators = _split_rows(n_skewed_rows, separator_rows)
+    slabs, separators = _split_rows(n_skewed_rows, separator_rows, slab_rows)
     phases = [[len(rows) * strip_width for rows in slabs]]
     if separators:
         phases.append([len(rows) * strip_width for rows in separators])
 
-    # Along one direction, at most one block in each skewed row changes lane, and it is padded on both sides.
-    sizes = _block_sizes(grid.n_labels)
-    elements_per_direction = n_batches * sizes.block + n_skewed_rows * 2 * sizes.padding
+    sizes = _block_sizes(grid.n_labels, strip_width, len(offsets))
     degree = 2 * len(offsets)
     n_links = n_batches * degree
     storage = GridStorage(
-        blocks=aligned_zeros(sizes.header + len(offsets) * elements_per_direction),
+        blocks=aligned_zeros(sizes.header + n_skewed_rows * sizes.skewed_row),
         addresses=np.zeros(n_links, np.int64),
     )
     layout = MessageLayout(
@@ -193,5 +201,9 @@ def lay_out_grid(grid: Grid) -> MessageLayout:
         schedule=make_schedule([phases], np.zeros(0), degree),
     )
     row_ranks = np.argsort(np.concatenate(slabs + separators))
-    _fill_layout(grid.field, grid.site_mask, layout, geometry, sizes, row_ranks, offsets)
+
+    def fill(rows: slice) -> None:
+        _fill_layout(grid.field, grid.site_mask, layout, geometry, sizes, row_ranks, offsets, rows.start, rows.stop)
+
+    pool.map(fill, pieces(n_skewed_rows, _ELEMENTS_PER_TASK // sizes.skewed_row + 1))
     return layout

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -68,8 +69,8 @@ def _check_network(
             index = np.argwhere(~(values >= 0))[0].tolist()
             raise ValueError(f"{name} must be zero or more, but {name}{index} is {values[tuple(index)]}")
     columns = given if given.ndim == pairs.ndim else np.full(len(pairs), given)[:, None]
-    columns, from_source, to_sink = (np.require(each, requirements="CW") for each in (columns, from_source, to_sink))
-    return pairs, columns, from_source, to_sink
+    plain = partial(np.require, requirements=["C", "W"])  # So that each kernel is compiled once
+    return pairs, plain(columns), plain(from_source), plain(to_sink)
 
 
 def _finite_sum(values: Array) -> float:
@@ -104,7 +105,13 @@ def _cut_value(pairs: Array, capacities: Array, from_source: Array, to_sink: Arr
 
 
 def min_cut(
-    edges: ArrayLike, capacities: ArrayLike, source: ArrayLike, sink: ArrayLike, *, time_limit: float | None = None, threads: int | None = None
+    edges: ArrayLike,
+    capacities: ArrayLike,
+    source: ArrayLike,
+    sink: ArrayLike,
+    *,
+    time_limit: float | None = None,
+    threads: int | None = None,
 ) -> Cut:
     """The cheapest way to separate a source from a sink, by augmenting paths [1]_ and pseudoflow [2]_.
 

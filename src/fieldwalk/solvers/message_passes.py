@@ -15,13 +15,14 @@ and γ and the minima are shrunk by that much.
 from math import inf
 from typing import NamedTuple
 
-from fieldwalk.compute.aliases import Array, Buffer, Lanes
+from fieldwalk.compute.aliases import Array, Buffer, Ints, Lanes
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH, absolute, floats, ints, lane_numbers, lane_sum, maximum, minimum, where
 from fieldwalk.compute.memory import QUAD, buffer, gather, load_where, prefetch, read_rows, scatter, store_where
-from fieldwalk.compute.workers import await_tasks, first_task, next_task
+from fieldwalk.compute.workers import await_tasks, first_task, next_task, stopped
 from fieldwalk.models.costs import VECTORS_PER_LINK, add_links, min_message, store_link
 from fieldwalk.models.field import Field
+from fieldwalk.solvers.label_sets import LABELS_PER_WORD
 from fieldwalk.solvers.message_layout import (
     MessageLayout,
     batch_lanes,
@@ -46,7 +47,6 @@ _ROUNDINGS_PER_EDGE = 3.0
 _ROUNDINGS_PER_SITE = 6
 
 _PREFETCH_VECTORS = 12  # A pass is bound by memory. It prefetches the first batch that is over this far ahead.
-_BATCHES_PER_STOP_CHECK = 64
 
 
 class WorkspaceLayout(NamedTuple):
@@ -95,9 +95,11 @@ class Job(NamedTuple):
     stop_pass: int
     """The range of passes to make. Even ones go forward."""
     labels: Array
-    """The last pass fills these."""
-    margins: Array
-    """One for each of `MessageLayout.sites`. The last pass fills these too, unless they are empty."""
+    """The last pass fills these, unless they are empty."""
+    label_sets: Array
+    """And these, unless they are empty: each site's chosen label, and those whose beliefs are nearly the lowest."""
+    tolerance: float
+    """How nearly, for each unit of the weight of the site's edges."""
     task_bounds: Array
     """Each task's share of the last pass's bound."""
     workspaces: Array
@@ -214,20 +216,23 @@ def _argmin(costs: Buffer, n_labels: int) -> Lanes:
 
 
 @inline
-def _margin(belief: Buffer, n_labels: int, chosen: Lanes) -> Lanes:
-    """The lowest belief of any other label, less that of the `chosen` one."""
-    chosen_belief = floats(0)
-    runner_up = floats(inf)
+def _store_label_sets(job: Job, sites: Ints, belief: Buffer, n_labels: int, chosen: Lanes, max_belief: Lanes) -> None:
     label = floats(0)
-    for k in range(n_labels):
-        chosen_belief = where(label == chosen, belief[k], chosen_belief)
-        runner_up = where(label == chosen, runner_up, minimum(belief[k], runner_up))
-        label += 1.0
-    return runner_up - chosen_belief
+    for word in range(len(job.label_sets)):
+        members = ints(0)
+        bit = ints(1)
+        for k in range(word * LABELS_PER_WORD, min((word + 1) * LABELS_PER_WORD, n_labels)):
+            members = where(belief[k] <= max_belief, members | bit, members)
+            members = where(label == chosen, members | bit, members)
+            bit = bit << 1
+            label += 1.0
+        scatter(job.label_sets[word], sites, members)
 
 
 @inline
-def _choose_labels(field: Field, layout: MessageLayout, job: Job, batch: int, forward: bool, workspace: Buffer) -> None:
+def _choose_labels(
+    field: Field, layout: MessageLayout, job: Job, batch: int, forward: bool, workspace: Buffer, min_belief: Lanes
+) -> None:
     """Label a batch's sites, given the labels already chosen behind them and the messages from ahead."""
     n_labels = field.cost.size
     storage = layout.storage
@@ -241,16 +246,19 @@ def _choose_labels(field: Field, layout: MessageLayout, job: Job, batch: int, fo
     for label in range(n_labels):
         costs[label] = unary[label]
     n_stashed = 0
+    total_weight = floats(0)
     first_link = layout.first_links[batch]
     for link in range(first_link, layout.first_links[batch + 1]):
         arc = link - first_link
+        terms = link_terms(storage, field, link, arc)
+        total_weight += absolute(terms.weight)
         if layout.leads_forward[link] == forward:
             message = message_at(storage, link, slots + arc * offsets.slot_size)
             for label in range(n_labels):
                 costs[label] += message[label]
         else:
             far_labels = gather(job.labels, 0, far_sites(storage, field, link, arc, sites))
-            store_link(stashed_links, n_stashed, link_terms(storage, field, link, arc), far_labels)
+            store_link(stashed_links, n_stashed, terms, far_labels)
             n_stashed += 1
     add_links(field.cost, stashed_links, n_stashed, costs, floats(0), costs, workspace + offsets.cost_scratch)
 
@@ -258,9 +266,8 @@ def _choose_labels(field: Field, layout: MessageLayout, job: Job, batch: int, fo
     old_labels = gather(job.labels, 0, sites)
     is_dead = old_labels < 0.0
     scatter(job.labels, sites, ints(where(is_dead, old_labels, chosen)))
-    if len(job.margins):
-        first, n_lanes = batch_lanes(storage, batch)
-        store_where(job.margins, first, lane_numbers() < n_lanes, _margin(workspace + offsets.belief, n_labels, chosen))
+    max_belief = min_belief + total_weight * job.tolerance
+    _store_label_sets(job, sites, workspace + offsets.belief, n_labels, chosen, max_belief)
 
 
 @inline
@@ -318,42 +325,56 @@ def _send_messages(
     return bound
 
 
+@inline
+def _run_task(
+    task_counters: Array, field: Field, layout: MessageLayout, job: Job, task: int, pass_number: int, workspace: Buffer
+) -> None:
+    """A task's batches in one pass. A backward pass takes them in reverse."""
+    forward = pass_number % 2 == 0
+    is_last = pass_number == job.stop_pass - 1
+    first_batch = layout.schedule.tasks[task]
+    stop_batch = layout.schedule.tasks[task + 1]
+    bound = 0.0
+    for i in range(stop_batch - first_batch):
+        if stopped(task_counters):
+            return
+        batch = first_batch + i if forward else stop_batch - 1 - i
+        n_earlier, n_later = _load_messages(field, layout, job.offsets, batch, workspace)
+        min_belief = _sum_belief(field, layout, job, batch, forward, workspace)
+        if is_last and len(job.labels):
+            _choose_labels(field, layout, job, batch, forward, workspace, min_belief)
+        site_bounds = _send_messages(field, layout, job, batch, forward, workspace, min_belief, n_earlier, n_later)
+        if is_last:
+            bound += lane_sum(site_bounds)
+    job.task_bounds[task] = bound
+
+
 @kernel
 def run_passes(task_counters: Array, worker: int, field: Field, layout: MessageLayout, job: Job) -> None:
-    """One worker's part in the job's passes. A backward pass reverses the phases, and the batches in each task.
+    """One worker's part in the job's passes. A backward pass reverses the phases.
 
-    Workers draw tickets, which number the tasks of all the phases and passes in turn.
+    So a pass begins with the phase in which the last one ended. A task of that phase does both in one go, and finds
+    its messages still in the cache. Workers draw tickets, which number the tasks of all the phases and passes in turn.
     """
-    schedule = layout.schedule
-    n_phases = len(schedule.phases) - 1
+    phases = layout.schedule.phases
+    n_phases = len(phases) - 1
     workspace = buffer(job.workspaces[worker], 0)
     ticket = first_task(task_counters)
     n_earlier_tasks = 0
+    first_step = 0
     for pass_number in range(job.first_pass, job.stop_pass):
-        forward = pass_number % 2 == 0
-        chooses_labels = pass_number == job.stop_pass - 1 and len(job.labels) > 0
-        for step in range(n_phases):
-            phase = step if forward else n_phases - 1 - step
-            n_tasks = schedule.phases[phase + 1] - schedule.phases[phase]
+        goes_on = n_phases > 1 and pass_number + 1 < job.stop_pass
+        for step in range(first_step, n_phases):
+            phase = step if pass_number % 2 == 0 else n_phases - 1 - step
+            n_passes = 2 if goes_on and step == n_phases - 1 else 1
+            n_tasks = phases[phase + 1] - phases[phase]
             while ticket < n_earlier_tasks + n_tasks:
-                task = schedule.phases[phase] + ticket - n_earlier_tasks
-                first_batch = schedule.tasks[task]
-                stop_batch = schedule.tasks[task + 1]
-                bound = 0.0
-                for i in range(stop_batch - first_batch):
-                    # The first check waits for the earlier phases. Later ones only notice an abandoned call.
-                    if i % _BATCHES_PER_STOP_CHECK == 0 and not await_tasks(task_counters, n_earlier_tasks):
-                        return
-                    batch = first_batch + i if forward else stop_batch - 1 - i
-                    n_earlier, n_later = _load_messages(field, layout, job.offsets, batch, workspace)
-                    min_belief = _sum_belief(field, layout, job, batch, forward, workspace)
-                    if chooses_labels:
-                        _choose_labels(field, layout, job, batch, forward, workspace)
-                    site_bounds = _send_messages(
-                        field, layout, job, batch, forward, workspace, min_belief, n_earlier, n_later
-                    )
-                    bound += lane_sum(site_bounds)
-                job.task_bounds[task] = bound
+                if not await_tasks(task_counters, n_earlier_tasks):
+                    return
+                task = phases[phase] + ticket - n_earlier_tasks
+                for own_pass in range(pass_number, pass_number + n_passes):
+                    _run_task(task_counters, field, layout, job, task, own_pass, workspace)
                 ticket = next_task(task_counters)
             n_earlier_tasks += n_tasks
+        first_step = 1 if goes_on else 0
     await_tasks(task_counters, n_earlier_tasks)

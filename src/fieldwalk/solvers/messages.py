@@ -19,7 +19,8 @@ from fieldwalk.models.footprint import check_room, degree_within_borders, max_de
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost
 from fieldwalk.solvers.graph_layout import lay_out_graph
-from fieldwalk.solvers.grid_layout import count_grid_lanes, lay_out_grid
+from fieldwalk.solvers.grid_layout import SLAB_ROWS, count_grid_lanes, lay_out_grid
+from fieldwalk.solvers.label_sets import ALL_LABELS, empty_label_sets
 from fieldwalk.solvers.message_layout import DUMMY_ROWS
 from fieldwalk.solvers.message_passes import ROW_OVERRUN, TRWS_GAMMA, Job, batch_unary, lay_out_workspace, run_passes
 from fieldwalk.solvers.rounding import SUM_ROUNDING
@@ -35,7 +36,7 @@ _MAX_QUICK_LINKS = 10_000  # A batch with no more takes milliseconds.
 
 _FLOAT_BYTES = 4
 # The memory of a layout, besides unary costs and messages
-_GRID_BYTES_PER_LANE = 10  # Its site, its margin and a share of its links
+_GRID_BYTES_PER_LANE = 10  # Its site, its set of labels and a share of its links
 _GRAPH_BYTES_PER_SITE = 20
 _GRAPH_BYTES_PER_ARC = 24
 _NUMBERING_BYTES_PER_ARC = 4  # Those of dead sites included
@@ -48,6 +49,7 @@ class Beliefs(NamedTuple):
     labels: Array
     bound: float
     """A lower bound on the field's energy, or −inf if the method is not TRW-S."""
+    label_sets: Array
 
 
 def _workspace_bytes(n_labels: int, max_links: int) -> int:
@@ -72,15 +74,15 @@ def message_bytes(model: Model) -> float:
 class Messages:
     """The messages of a model, which start at zero. The method is TRW-S unless a fixed `gamma` is given."""
 
-    def __init__(self, model: Model, pool: WorkerPool, gamma: float = TRWS_GAMMA) -> None:
+    def __init__(self, model: Model, pool: WorkerPool, gamma: float = TRWS_GAMMA, slab_rows: int = SLAB_ROWS) -> None:
         self.model = model
         self.pool = pool
         self.gamma = gamma
         self.passes = 0
         check_room(model, message_bytes(model), "passing messages on this model")
         as_graph = not count_grid_lanes(model)
-        layout = lay_out_graph(model) if as_graph else lay_out_grid(model)  # type: ignore[arg-type]
-        self._layout = layout
+        layout = lay_out_graph(model) if as_graph else lay_out_grid(model, pool, slab_rows)  # type: ignore[arg-type]
+        self.layout = layout
         self.has_hub = layout.schedule.degree > _MAX_QUICK_LINKS
         """Whether a pass may be slow to stop, since it looks at the clock only between batches."""
         self._unary = self._batch_unary()
@@ -96,7 +98,6 @@ class Messages:
         self._n_workers = min(pool.threads, max_parallel_tasks, max_workspaces)
         self._offsets = lay_out_workspace(model.n_labels, max_links=layout.schedule.degree)
         self._workspaces = aligned_zeros((self._n_workers, self._offsets.total_size * WIDTH))
-        self._margins: Array = np.zeros(0, np.float32)
 
         n_sites = len(model.site_mask)
         degree = model.degree
@@ -108,9 +109,9 @@ class Messages:
 
     def _batch_unary(self) -> Array:
         """The unary costs in the form of `Job.unary`."""
-        n_batches = len(self._layout.first_links) - 1
+        n_batches = len(self.layout.first_links) - 1
         n_labels = self.model.n_labels
-        batched = aligned_zeros(len(self._layout.sites) * n_labels)
+        batched = aligned_zeros(len(self.layout.sites) * n_labels)
         even_share = n_batches // self.pool.threads + 1
         min_batches = max(_MIN_VECTORS_PER_COPY // n_labels, 1)
         max_batches = _MAX_VECTORS_PER_COPY // n_labels
@@ -118,15 +119,18 @@ class Messages:
 
         def copy(batches: slice) -> None:
             workspace = aligned_zeros((n_labels + ROW_OVERRUN, WIDTH))
-            batch_unary(self.model.field, self._layout, batches.start, batches.stop, batched, workspace)
+            batch_unary(self.model.field, self.layout, batches.start, batches.stop, batched, workspace)
 
         self.pool.map(copy, pieces(n_batches, batches_per_task))
         return batched
 
-    def advance(self, passes: int, margins: bool = False) -> Beliefs | None:
-        """Make `passes` more passes, choosing labels in the last. None if time runs out first."""
-        if margins and not len(self._margins):
-            self._margins = np.empty(self._layout.sites.shape, np.float32)
+    def advance(self, passes: int, with_labels: bool = True, tolerance: float | None = None) -> Beliefs | None:
+        """Make `passes` more passes, choosing labels in the last. None if time runs out first.
+
+        With a `tolerance`, it also finds the labels whose beliefs are within that of a site's lowest, for each unit of
+        the weight of the site's edges.
+        """
+        site_mask = self.model.site_mask
         job = Job(
             unary=self._unary,
             gamma=float(self.gamma),
@@ -134,26 +138,20 @@ class Messages:
             message_roundings=self._message_roundings,
             first_pass=self.passes,
             stop_pass=self.passes + passes,
-            labels=self.model.site_mask.copy(),
-            margins=self._margins if margins else self._margins[:0],
-            task_bounds=np.zeros(len(self._layout.schedule.tasks) - 1),
+            labels=site_mask.copy() if with_labels else site_mask[:0],
+            label_sets=ALL_LABELS if tolerance is None else empty_label_sets(len(site_mask), self.model.n_labels),
+            tolerance=float(tolerance or 0),
+            task_bounds=np.zeros(len(self.layout.schedule.tasks) - 1),
             workspaces=self._workspaces,
             offsets=self._offsets,
         )
         finished = self.pool.run(
-            run_passes, self.model.field, self._layout, job, work=self.effort * passes, tasks=self._n_workers
+            run_passes, self.model.field, self.layout, job, work=self.effort * passes, tasks=self._n_workers
         )
         if not finished:
             return None
         self.passes += passes
-        return Beliefs(job.labels, self._lower_bound(job.task_bounds))
-
-    def margins(self) -> Array:
-        """By how much each site's belief preferred its label to any other, when margins were last asked for."""
-        margins = np.empty(len(self.model.site_mask), np.float32)
-        margins[self._layout.sites] = self._margins
-        margins[self.model.site_mask < 0] = inf
-        return margins
+        return Beliefs(job.labels, self._lower_bound(job.task_bounds), job.label_sets)
 
     def _lower_bound(self, task_bounds: Array) -> float:
         if self.gamma != TRWS_GAMMA:

@@ -13,6 +13,7 @@ from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
+from fieldwalk.inference.minimising.budget import WIDE_GAP
 from fieldwalk.inference.minimising.candidates import minimize_candidates
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
@@ -22,7 +23,7 @@ from fieldwalk.inference.minimising.descent import (
     run_messages,
     run_swap,
 )
-from fieldwalk.inference.minimising.hybrid import WIDE_GAP, Hybrid
+from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.starts import Init, starting_labels
@@ -184,7 +185,7 @@ def _close_gap(search: Search, stopped: str) -> str:
         return reason
     if stopped == "gap":
         return stopped
-    gap_is_wide = search.gap > WIDE_GAP * search.excess
+    gap_is_wide = search.gap_exceeds(WIDE_GAP)
     max_work = _WIDE_GAP_ELIMINATION_WORK if gap_is_wide else _CHEAP_ELIMINATION_WORK
     exact = search.in_time(exact_if_cheap, search.model, search.run, max_work, _ELIMINATION_TIME_SHARE)
     if exact is not None:

@@ -6,7 +6,6 @@ from math import inf
 
 import numpy as np
 
-from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.starts import winner_takes_all
@@ -14,7 +13,7 @@ from fieldwalk.solvers.cuts import Cuts
 from fieldwalk.solvers.exact import Exact
 from fieldwalk.solvers.flips import Flips
 from fieldwalk.solvers.message_passes import TRWS_GAMMA
-from fieldwalk.solvers.messages import Messages
+from fieldwalk.solvers.messages import Beliefs, Messages
 
 CLOSED_GAP = 1e-5
 """A gap this small, relative to the search's excess energy, is within the rounding of the bound."""
@@ -33,22 +32,20 @@ def ensure_labelling(search: Search) -> None:
         search.offer(winner_takes_all(search.model))
 
 
-def pass_messages(search: Search, messages: Messages, passes: int, margins: bool = False) -> Array | None:
-    """Make passes within the search's limits, record their bound, and return the labelling that they suggest."""
+def pass_messages(search: Search, messages: Messages, passes: int, tolerance: float | None = None) -> Beliefs | None:
+    """Make passes within the search's limits, record their labelling and bound, and return what they suggest."""
     passes = int(min(passes, search.max_sweeps - search.sweeps))
     if not passes:
         return None
+    advance = partial(messages.advance, passes, tolerance=tolerance)
     try:
-        beliefs = (
-            search.in_time(messages.advance, passes, margins) if messages.has_hub else messages.advance(passes, margins)
-        )
+        beliefs = search.in_time(advance) if messages.has_hub else advance()
     except OutOfTime:
         return None
-    if beliefs is None:
-        return None
-    search.bound = max(search.bound, beliefs.bound)
-    search.offer(beliefs.labels.copy(), sweeps=passes)
-    return beliefs.labels
+    if beliefs is not None:
+        search.bound = max(search.bound, beliefs.bound)
+        search.offer(beliefs.labels.copy(), sweeps=passes)
+    return beliefs
 
 
 def run_messages(search: Search, method: str) -> str:

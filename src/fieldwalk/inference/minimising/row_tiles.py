@@ -19,7 +19,7 @@ MAX_UNTILED_SITES = 2**22
 # A tile's size trades memory against the number of seams, whose edges no tile sees.
 _MIN_TILE_SITES = 2**21  # The fewest sites in a tile
 _MIN_TILE_ROWS = 256  # The fewest rows in a tile
-_SEAM_ROWS = 16  # The rows on each side of a seam that are refined afterwards
+_SEAM_ROWS = 32  # The rows on each side of a seam that are solved again
 _BOUND_MARGIN = 1e-9  # A tile's part of the bound is shrunk by this share, for rounding.
 
 
@@ -35,8 +35,8 @@ def tile_row_limits(model: Model) -> list[int]:
     return np.linspace(0, n_rows, n_tiles + 1).astype(int).tolist()
 
 
-def solve_tiles(search: Search, row_limits: list[int], solve: Callable[[Search], object]) -> tuple[Array, Array]:
-    """Solve each tile alone, and record their joint bound. Return their labels, and the sites near the seams.
+def solve_tiles(search: Search, row_limits: list[int], solve: Callable[[Search], object]) -> Array:
+    """Solve each tile alone, and record their joint bound. Return their labels.
 
     Where time runs out, the search's own labelling stands, if it has one.
     """
@@ -44,7 +44,6 @@ def solve_tiles(search: Search, row_limits: list[int], solve: Callable[[Search],
     assert isinstance(model, Grid)
     has_labels = search.energy < inf
     labels = search.labels.copy()
-    near_seam = np.zeros(len(model.site_mask), bool)
     bound = model.floor
     sweeps = 0
     for first_row, stop_row in pairwise(row_limits):
@@ -58,12 +57,28 @@ def solve_tiles(search: Search, row_limits: list[int], solve: Callable[[Search],
         if has_labels and search.run.overdue():
             tile.offer(tile.model.pack(model.crop(labels)[first_row:stop_row]))
         model.crop(labels)[first_row:stop_row] = tile.model.crop(tile.labels)
-        if first_row > 0:
-            model.crop(near_seam)[max(first_row - _SEAM_ROWS, 0) : first_row + _SEAM_ROWS] = True
         # The edges across the seams add at least their minima, which `floor` has already.
         bound_above_floor = max(tile.bound - tile.model.floor, 0)
         bound += bound_above_floor * (1 - _BOUND_MARGIN)
         sweeps = max(sweeps, tile.sweeps)
     search.bound = max(search.bound, bound - SUM_ROUNDING * abs(model.floor))
     search.sweeps += sweeps
-    return labels, np.flatnonzero(near_seam & (model.site_mask == 0))
+    return labels
+
+
+def solve_seams(search: Search, labels: Array, row_limits: list[int], solve: Callable[[Search], object]) -> None:
+    """Improve `labels` on a strip round each seam, whose first and last rows are held."""
+    model = search.model
+    assert isinstance(model, Grid)
+    for seam in row_limits[1:-1]:
+        if search.stop_reason():
+            return
+        first_row = max(seam - _SEAM_ROWS, 0)
+        stop_row = min(seam + _SEAM_ROWS, model.shape[0])
+        rows = model.crop(labels)[first_row:stop_row]
+        held = rows.copy()
+        held[1:-1] = -1
+        strip = Search(model.rows(first_row, stop_row).clamp(held), search.run, max_sweeps=None)
+        strip.offer(strip.model.pack(rows))
+        solve(strip)
+        rows[:] = strip.model.crop(strip.labels)

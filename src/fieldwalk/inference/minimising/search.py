@@ -16,7 +16,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
 from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.field import field_energy
+from fieldwalk.models.energies import field_energy
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import has_whole_energies, ordinary_cost
 from fieldwalk.solvers.rounding import SUM_ROUNDING
@@ -185,6 +185,18 @@ class Search:
     def excess(self) -> float:
         """How far the energy is above the sum of its terms' minima. Gains and gaps are judged relative to this."""
         return min(abs(self.energy - self.model.floor), self._max_excess)
+
+    def gap_exceeds(self, share: float) -> bool:
+        return self.gap > share * self.excess
+
+    def relative_gain(self, step: Callable[[], object]) -> float:
+        """Take a step unless the search must stop, and return the share of the excess energy that it gained."""
+        energy_before = self.energy
+        if not self.stop_reason():
+            step()
+        if energy_before > self.energy > self.model.floor:
+            return (energy_before - self.energy) / self.excess
+        return 0.0
 
     @cached_property
     def _max_excess(self) -> float:

@@ -17,8 +17,9 @@ from fieldwalk.compute.random import draw_key, scalar_uniform
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.mcmc.contract import Kernel, State, split_at_multiples
 from fieldwalk.models.costs import FORBIDDEN
+from fieldwalk.models.energies import field_energy
 from fieldwalk.models.factors import relabel
-from fieldwalk.models.field import Field, arcs, field_energy, neighbour
+from fieldwalk.models.field import Field, arcs, neighbour
 from fieldwalk.models.model import Model
 
 # Frequent exchanges move labellings along the ladder sooner, but each round of them returns to Python.

@@ -5,8 +5,8 @@ level, and keep their flows and search trees, so that only the seam is left to d
 
 Augmenting paths finish most networks in a step or two for each edge, where pseudoflow relabels every node several
 times. But under strong smoothing each long path carries little, and they can take hundreds. So they get about the time
-that pseudoflow usually needs, and pseudoflow goes on from their flow. It starts afresh in every merged part, so a thin
-part, much of whose flow would have to be undone, leaves that to a later level.
+that pseudoflow usually needs, and pseudoflow goes on from their flow. It starts afresh in every merged part, so it
+waits until the merging has reached a part that paths could finish, or the whole.
 """
 
 from math import inf
@@ -16,7 +16,6 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, routine
-from fieldwalk.compute.workers import stopped
 from fieldwalk.solvers.flow.boykov_kolmogorov import activate, augment_paths, start_trees
 from fieldwalk.solvers.flow.network import (
     ABSENT,
@@ -38,12 +37,11 @@ from fieldwalk.solvers.flow.network import (
 )
 from fieldwalk.solvers.flow.pseudoflow import push_excesses
 
-_PATH_STEPS_PER_NODE_OR_EDGE = 16.0  # Anything from 6 to 24 is as fast on the whole.
+_PATH_STEPS_PER_NODE_OR_EDGE = 12.0  # Anything from 8 to 24 is as fast on the whole.
 
-# Smaller parts occupy more threads, but more of their flow has to be undone. Thickness is in lengths of the longest arc.
+# Smaller parts occupy more threads, but more of their flow has to be undone.
 _MIN_PART_NODES = 2**12
-_MIN_PART_THICKNESS = 12
-_MIN_PSEUDOFLOW_THICKNESS = 128
+_MIN_PART_THICKNESS = 12  # In lengths of the longest arc
 
 _UNFINISHED = -1  # In place of a part's clock
 
@@ -53,7 +51,6 @@ class Division(NamedTuple):
 
     n_levels: int
     """The first has 2^(n_levels − 1) parts, and the last has one."""
-    first_pseudoflow_level: int
     reach: int
     """No arc joins nodes whose numbers differ by more."""
     steps_per_node: float
@@ -64,13 +61,7 @@ def divide(n_members: int, span: int, reach: int, degree: float) -> Division:
     """The division of members whose numbers range over `span`, and that have `degree` arcs on average."""
     thickness = span // max(reach, 1)
     n_parts = max(min(n_members // _MIN_PART_NODES, thickness // _MIN_PART_THICKNESS, MAX_PARTS), 1)
-    n_thick_parts = min(max(thickness // _MIN_PSEUDOFLOW_THICKNESS, 1), n_parts)
-    return Division(
-        n_levels=n_parts.bit_length(),
-        first_pseudoflow_level=n_parts.bit_length() - n_thick_parts.bit_length(),
-        reach=reach,
-        steps_per_node=_PATH_STEPS_PER_NODE_OR_EDGE * (1 + degree / 2),
-    )
+    return Division(n_parts.bit_length(), reach, steps_per_node=_PATH_STEPS_PER_NODE_OR_EDGE * (1 + degree / 2))
 
 
 @inline
@@ -163,6 +154,7 @@ def cut_part(
     if not len(part.members):
         network.clocks[own_clock] = 0
         return
+    takes_pseudoflow = n_parts == 1
     if level == 0:
         n_active = start_trees(task_counters, network, part)
         clock = 0
@@ -170,6 +162,7 @@ def cut_part(
         first_clock = network.clocks[own_clock]
         second_clock = network.clocks[own_clock + (1 << (level - 1))]
         clock = _UNFINISHED if min(first_clock, second_clock) == _UNFINISHED else max(first_clock, second_clock)
+        takes_pseudoflow |= (first_clock == _UNFINISHED) != (second_clock == _UNFINISHED)
         seam = index(members[len(members) * (2 * number + 1) // (2 * n_parts)])
         n_active = _activate_seam(network.nodes, part, seam, division.reach)
 
@@ -177,9 +170,9 @@ def cut_part(
     if clock != _UNFINISHED:
         max_steps = division.steps_per_node * len(part.members)
         is_maximal, clock = augment_paths(task_counters, network, part, n_active, clock, max_steps)
-    if not is_maximal and level >= division.first_pseudoflow_level:
+    if not is_maximal and takes_pseudoflow:
         _finish_by_pseudoflow(task_counters, network, part)
         # No path is left, so this only grows the trees.
         n_active = start_trees(task_counters, network, part)
-        is_maximal, clock = augment_paths(task_counters, network, part, n_active, np.int64(0), inf)
+        is_maximal, clock = augment_paths(task_counters, network, part, n_active, index(0), inf)
     network.clocks[own_clock] = clock if is_maximal else _UNFINISHED

@@ -1,7 +1,7 @@
 """A network with listed arcs for the moves on a graph, or on any model that has label costs.
 
-A label with a cost gets a node, its *hub*, which saves that cost if all of its sites leave it (Delong and others, 2012).
-The hubs follow the sites. Each site then has one more arc, which every move leads to the hub of the site's label.
+A label with a cost gets a node, its *hub*, which saves that cost if all of its sites leave it (Delong and others,
+2012). The hubs follow the sites. Each site has one more arc, which every move leads to the hub of the site's label.
 """
 
 import numpy as np

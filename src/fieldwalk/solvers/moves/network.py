@@ -13,6 +13,8 @@ than the current one, so no move can raise the energy.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline
 from fieldwalk.compute.workers import stopped
@@ -161,7 +163,7 @@ def _split_edge(
 
 
 @inline
-def add_edges(task_counters: Array, field: Field, move: Move, network: Network, sites: Array) -> bool:
+def add_edges(task_counters: Array, field: Field, move: Move, network: Network, sites: Array, flows: Array) -> bool:
     """Add their edges' costs to a run of members. Return whether all were submodular.
 
     An edge within the run is done once, from its lower end. One that leaves the run is done from both ends alike.
@@ -205,6 +207,13 @@ def add_edges(task_counters: Array, field: Field, move: Move, network: Network, 
             else:
                 other_part, own_part, back, forth, is_submodular = _split_edge(e00, e10, e01, e11, other_is_one, is_one)
             is_exact &= is_submodular
+            if len(flows):
+                given = flows[arc >> 1, site] if site < other else -flows[arc >> 1, other]
+                flow = min(max(np.float64(given), -back), forth)
+                own_part -= flow
+                other_part += flow
+                forth -= flow
+                back += flow
             excess += own_part
             set_residual(network.arcs, node, flow_arc, forth)
             if site < other <= sites[len(sites) - 1]:

@@ -47,6 +47,8 @@ class Series(NamedTuple):
     candidates: Array
     label_sets: Array
     """The labels that each site may be offered."""
+    flows: Array
+    """On a grid, the flow that starts along each direction from each site. It may be empty."""
     max_cost_range: float
     division: Division
     label_costs: Array
@@ -103,7 +105,7 @@ def _add_edges(task_counters: Array, field: Field, move: Move, network: Network,
     members = series.members[_count_members(series, task) :]
     for i in range(len(sites)):
         members[i] = sites[i] - move.origin
-    series.tallies[task].is_exact = add_edges(task_counters, field, move, network, sites)
+    series.tallies[task].is_exact = add_edges(task_counters, field, move, network, sites, series.flows)
     if len(series.label_costs):
         link_hubs(network.arcs, move, network.nodes, sites, series.label_costs, series.label_usage)
         for label in range(len(series.label_costs)):
