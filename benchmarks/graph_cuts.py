@@ -6,10 +6,11 @@ import numpy as np
 from bkgco import GCO
 from common import PICTURES, table, timed
 from matplotlib.figure import Figure
-from problems import BUILT, PUBLISHED
+from problems import BUILT, HELD_OUT, PUBLISHED
 from scipy.stats import gmean
 
 import fieldwalk as fw
+from fieldwalk.compute.workers import threads_of_call
 
 PLOTTED = ["tsukuba", "venus", "rocket-12"]
 
@@ -42,7 +43,8 @@ def gco(problem):
 
 def ours(problem, target, threads):
     start = time.perf_counter()
-    model = problem.model()
+    with threads_of_call(threads):
+        model = problem.model()
     built = time.perf_counter() - start
     best = fw.minimize(model, threads=threads)
     total, there = time.perf_counter() - start, best.trace.energy <= target
@@ -63,30 +65,30 @@ def plot(curves):
     figure.savefig(PICTURES / "graph-cuts.png", dpi=90)
 
 
-def main():
-    ratios, curves = [], {}
+def compare(title, problems, curves):
+    ratios = []
 
-    def rows():
-        for name, build in (BUILT | PUBLISHED).items():
-            problem = build()
-            target, reach, total, curve = gco(problem)
-            fw.minimize(problem.model())
-            (_, reach1, total1, _), (best, reach2, total2, built) = (
-                ours(problem, target, threads) for threads in (1, 2)
-            )
-            ratios.append((reach / reach1, reach / reach2, total / total1, total / total2))
-            curves[name] = best, built, curve
-            times = (
-                " / ".join(f"{1000 * value:.0f}" for value in group)
-                for group in ((reach, reach1, reach2), (total, total1, total2))
-            )
-            yield name, problem.unary.shape[-1], f"{100 * (best.energy / target - 1):+.4f}%", *times
+    def row(name):
+        problem = problems[name]()
+        target, reach, total, curve = gco(problem)
+        fw.minimize(problem.model())
+        _, reach1, total1, _ = ours(problem, target, threads=1)
+        best, reach2, total2, built = ours(problem, target, threads=2)
+        ratios.append((reach / reach1, reach / reach2, total / total1, total / total2))
+        curves[name] = best, built, curve
+        groups = (reach, reach1, reach2), (total, total1, total2)
+        times = (" / ".join(f"{1000 * value:.0f}" for value in group) for group in groups)
+        return name, problem.unary.shape[-1], f"{100 * (best.energy / target - 1):+.4f}%", *times
 
-    table(
-        ["Model", "Labels", "Energy against GCO's", "Reaches it: GCO / 1 / 2 threads", "Returns: GCO / 1 / 2 threads"],
-        rows(),
-    )
+    columns = ["Labels", "Energy against GCO's", "Reaches it: GCO / 1 / 2 threads", "Returns: GCO / 1 / 2 threads"]
+    table([title, *columns], map(row, problems))
     print("\nReaches it {:.1f}x and {:.1f}x sooner; returns {:.1f}x and {:.1f}x sooner.".format(*gmean(ratios)))
+
+
+def main():
+    curves = {}
+    compare("Used in the design", BUILT | PUBLISHED, curves)
+    compare("Held out", HELD_OUT, curves)
     plot({name: curves[name] for name in PLOTTED})
     known = [(name, problem) for name in PUBLISHED if (problem := PUBLISHED[name]()).best]
     excess = ((name, f"{100 * (fw.minimize(p.model(), time_limit=10).energy / p.best - 1):+.4f}%") for name, p in known)

@@ -131,3 +131,39 @@ BUILT: dict[str, Callable[[], Problem]] = {
     "motorcycle-32-potts": partial(motorcycle, 2, fw.Potts(15)),
     "motorcycle-32-strong": partial(motorcycle, 2, fw.Linear(25, 4)),
 }
+
+
+def land_cover(name, classifier, weight):
+    """A classifier's probabilities, as costs."""
+    probabilities = np.load(DATA / "real" / f"{name}.npz")[classifier]
+    return Problem(np.rint(-100 * np.log(probabilities + 0.01)).astype(np.int32), fw.Potts(weight))
+
+
+def street():
+    """A network's logits, enlarged to the frame."""
+    stored = np.load(DATA / "real" / "camvid.npz")
+    frame = stored["guide"][0]
+    logits = stored["resnet"][0].astype(float)
+    logits = transform.resize(np.moveaxis(logits, np.argmin(logits.shape), -1), frame.shape[:2], order=1)
+    weights = [np.where(step < 192, 3, 1).astype(np.int32) for step in squared_steps(frame)]
+    return Problem(np.rint(100 * (logits.max(-1, keepdims=True) - logits)).astype(np.int32), fw.Potts(300), weights)
+
+
+def real_pair(name, step, labels, pairwise):
+    views = (Image.open(DATA / "real" / "stereo" / f"{name}-{side}.png").convert("RGB") for side in ("left", "right"))
+    left, right = (np.array(view.reduce(step)) for view in views)
+    return Problem(birchfield_tomasi(left, right, labels, 1, 60), pairwise)
+
+
+HELD_OUT: dict[str, Callable[[], Problem]] = {
+    "pines-16": partial(land_cover, "pines", "svm", 150),
+    "sentinel": partial(land_cover, "sentinel", "forest", 100),
+    "street-11": street,
+    "retina-5": partial(segmentation, lambda: data.retina()[200:1000, 200:1000], 5, 80),
+    "galaxies-3": partial(segmentation, data.hubble_deep_field, 3, 60, contrast=False),
+    "tissue-7": partial(segmentation, data.immunohistochemistry, 7, 150),
+    "page-16-linear": partial(denoising, data.page, 300, 16, 0.15, fw.Linear(40, 4)),
+    "cell-48-quadratic": partial(denoising, data.cell, 200, 48, 0.1, fw.Quadratic(3, 25)),
+    "cones-60": partial(real_pair, "cones", 1, 60, fw.Linear(15, 3)),
+    "road-40-potts": partial(real_pair, "kitti", 2, 40, fw.Potts(30)),
+}

@@ -266,13 +266,13 @@ class Grid(Model):
 
     def rows(self, first: int, stop: int) -> Grid:
         """The grid of the rows from `first` up to `stop` alone, without the edges that lead out of them."""
-        whole = self.arguments()
         weights = {}
-        for offset, values in whole["weights"].items():
+        for offset, values in self._given_weights().items():
             stop_of_edges = stop - abs(offset[0])  # There is one row fewer of the edges that join two rows.
             weights[offset] = values[first:stop_of_edges] if np.ndim(values) else values
-        mask = whole["mask"][first:stop]
-        return Grid(self.unary[first:stop], whole["pairwise"], weights=weights, mask=mask, spacing=self._spacing)
+        mask = self.crop(self.site_mask)[first:stop] == 0
+        pairwise = dict(zip(self.offsets, self._pairwise))
+        return Grid(self.unary[first:stop], pairwise, weights=weights, mask=mask, spacing=self._spacing)
 
     def blank(self, shape: tuple[int, ...], scales: Array) -> Grid:
         """A grid of the same offsets and pairwise cost, with every site dead and every unary cost and weight zero.

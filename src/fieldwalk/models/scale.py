@@ -108,5 +108,5 @@ def has_whole_energies(model: Model) -> bool:
 
 def _all_whole(values: Array) -> bool:
     flat = values.reshape(-1)
-    chunks = np.array_split(flat, flat.size // _VALUES_PER_CHUNK + 1)
+    chunks = (flat[start : start + _VALUES_PER_CHUNK] for start in range(0, flat.size, _VALUES_PER_CHUNK))
     return all((chunk == np.floor(chunk)).all() for chunk in chunks)

@@ -16,9 +16,9 @@ from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.diffusion import NO_FLOWS, starting_flows
 from fieldwalk.solvers.flow.cut import divide
-from fieldwalk.solvers.flow.network import MAX_PARTS, Network, lattice_network, network_bytes
+from fieldwalk.solvers.flow.network import MAX_PARTS, Network, graph_network, lattice_network, network_bytes
 from fieldwalk.solvers.label_sets import ALL_LABELS
-from fieldwalk.solvers.moves.listed_arcs import USAGE_COLUMNS, count_listed_arcs, listed_move_network
+from fieldwalk.solvers.moves.label_hubs import USAGE_COLUMNS, count_arcs_with_hubs, network_with_hubs
 from fieldwalk.solvers.moves.network import EXPAND, FUSE, NO_OFFER, SWAP, Move
 from fieldwalk.solvers.moves.phases import N_CHANGED, N_INEXACT, N_MEMBERS, N_TOTALS, TALLY, Series, make_moves
 
@@ -38,14 +38,24 @@ _WORK_PER_MEMBER_ARC = 40
 
 
 def _is_on_lattice(model: Model) -> bool:
-    """Whether the model's networks need no list of arcs."""
+    """Whether a network can stand for any range of the model's sites."""
     return isinstance(model.field.edges, Lattice) and model.label_costs is None
 
 
+def _make_network(model: Model, n_nodes: int) -> Network:
+    edges = model.field.edges
+    if model.label_costs is not None:
+        return network_with_hubs(model)
+    if isinstance(edges, Lattice):
+        return lattice_network(n_nodes, edges.steps)
+    return graph_network(edges.starts, edges.others, edges.twins)
+
+
 def _move_bytes(model: Model, n_nodes: int) -> float:
-    n_arcs = n_nodes * model.degree if _is_on_lattice(model) else count_listed_arcs(model)
+    has_hubs = model.label_costs is not None
+    n_arcs = count_arcs_with_hubs(model) if has_hubs else n_nodes * model.degree
     own_bytes = _BYTES_PER_NODE * n_nodes + _BYTES_PER_SITE * len(model.site_mask)
-    return network_bytes(n_nodes, n_arcs, _is_on_lattice(model)) + own_bytes
+    return network_bytes(n_nodes, n_arcs, is_listed=has_hubs) + own_bytes
 
 
 def cycle_bytes(model: Model) -> float:
@@ -115,8 +125,8 @@ class Cuts:
         edges = self.model.field.edges
         if isinstance(edges, Lattice):
             return int(abs(edges.steps).max())
-        first, second = edges.edge_list.pairs.T
-        return int((np.maximum(first, second) - np.minimum(first, second)).max(initial=0))
+        first, second = edges.edge_list.pairs.view(np.int32).T
+        return int(abs(first - second).max(initial=0))
 
     def _windows(self, candidates: Array) -> list[Array]:
         n_sites = len(self.model.site_mask)
@@ -137,8 +147,7 @@ class Cuts:
         if _is_on_lattice(model):
             n_nodes = max(n_nodes, min(n_sites, _MAX_WINDOW + 2 * self._reach))  # So that later moves can reuse it.
         check_room(model, _move_bytes(model, n_nodes), "a graph cut on this model")
-        on_lattice = _is_on_lattice(model)
-        network = lattice_network(n_nodes, model.field.edges.steps) if on_lattice else listed_move_network(model)
+        network = _make_network(model, n_nodes)
         return _Workspace(
             network=network,
             offers=np.full(n_sites, NO_OFFER, np.int16),

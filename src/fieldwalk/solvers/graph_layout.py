@@ -12,12 +12,15 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import generic, inline, kernel
 from fieldwalk.compute.lanes import WIDTH
 from fieldwalk.compute.memory import aligned_zeros, whole_quads
+from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.chains import make_schedule
 from fieldwalk.models.field import Edges, Field, Lattice, arc_term, arcs, neighbour
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.message_layout import DUMMY_ROWS, GraphStorage, MessageLayout, dummy_row, link_lanes
 
 _BATCHES_PER_TASK = 32  # Smaller tasks balance the threads better, and synchronise them more often.
+_BATCHES_PER_FILL = 2**10
+_PLACES_PER_LOOK_UP = 2**18
 _MAX_IDLE_SHARE = 2 / 3  # Links of sixteen lanes are quicker to read, and are used unless they would waste more.
 
 
@@ -78,14 +81,21 @@ def _fill_batches(site_mask: Array, levels: Array, level_sizes: Array, sites: Ar
 
 @kernel
 def _count_links(
-    edges: Edges, site_mask: Array, sites: Array, batch_starts: Array, first_links: Array, link_widths: Array
+    edges: Edges,
+    site_mask: Array,
+    sites: Array,
+    batch_starts: Array,
+    first_links: Array,
+    first_rows: Array,
+    link_widths: Array,
 ) -> None:
-    """Fill `first_links`, and the number of lanes that each link stores.
+    """Fill `first_links`, each batch's first row for the edges that lead forward, and the lanes that each link stores.
 
     A batch's links are first those that lead back, then those that lead forward, whose widths are made negative.
     """
     for batch in range(len(batch_starts) - 1):
         stop_link = first_links[batch]
+        first_rows[batch + 1] = first_rows[batch]
         for forward in (False, True):
             first_link = stop_link
             for lane in range(batch_starts[batch + 1] - batch_starts[batch]):
@@ -95,18 +105,23 @@ def _count_links(
                 for arc in range(first_arc, stop_arc):
                     if _leads(edges, site_mask, site, arc, forward):
                         link_widths[link] = -(lane + 1) if forward else lane + 1
+                        first_rows[batch + 1] += forward
                         link += 1
                 stop_link = max(stop_link, link)
         first_links[batch + 1] = stop_link
 
 
 @kernel
-def _fill_links(field: Field, site_mask: Array, layout: MessageLayout, edge_rows: Array) -> None:
-    """Fill in the links' arcs, and give the edges their rows in the order in which a forward pass meets them."""
+def _fill_links(
+    field: Field, site_mask: Array, layout: MessageLayout, edge_rows: Array, start: int, stop: int, n_rows: int
+) -> None:
+    """Fill in some batches' arcs, and give the edges their rows in the order in which a forward pass meets them.
+
+    `n_rows` go to earlier batches. An arc that leads back may not have a row yet, so it gets ~(its edge's number).
+    """
     edges = field.edges
     storage = layout.storage
-    n_rows = 0
-    for batch in range(len(storage.batch_starts) - 1):
+    for batch in range(start, stop):
         first_forward_link = layout.first_links[batch]
         for link in range(layout.first_links[batch], layout.first_links[batch + 1]):
             first_forward_link += not layout.leads_forward[link]
@@ -128,10 +143,17 @@ def _fill_links(field: Field, site_mask: Array, layout: MessageLayout, edge_rows
                         edge_rows[edge] = n_rows
                         n_rows += 1
                     place = link_lanes(storage.link_starts, link)[0] + lane
-                    storage.rows[place] = edge_rows[edge]
+                    storage.rows[place] = edge_rows[edge] if forward else ~edge
                     storage.others[place] = neighbour(edges, site, arc)
                     storage.weights[place], storage.tables[place] = arc_term(edges, site, arc)
                     link += 1
+
+
+@kernel
+def _look_up_rows(rows: Array, edge_rows: Array) -> None:
+    for place in range(len(rows)):
+        if rows[place] < 0:
+            rows[place] = edge_rows[~rows[place]]
 
 
 def _split_into_tasks(level_batches: Array) -> list[list[int]]:
@@ -163,14 +185,14 @@ def _batch_by_level(model: Model) -> tuple[Array, Array, list[list[int]], int]:
     return sites, batch_starts, _split_into_tasks(level_batches), n_edges
 
 
-def lay_out_graph(model: Model) -> MessageLayout:
+def lay_out_graph(model: Model, pool: WorkerPool) -> MessageLayout:
     """The layout of any pairwise model."""
     field = model.field
     sites, batch_starts, phases, n_edges = _batch_by_level(model)
 
-    first_links = np.zeros(len(batch_starts), np.int64)
+    first_links, first_rows = np.zeros((2, len(batch_starts)), np.int64)
     link_widths = np.empty(2 * n_edges, np.int8)  # Every link has an arc.
-    _count_links(field.edges, model.site_mask, sites, batch_starts, first_links, link_widths)
+    _count_links(field.edges, model.site_mask, sites, batch_starts, first_links, first_rows, link_widths)
     link_widths = link_widths[: first_links[-1]]
     n_links = len(link_widths)
     link_starts = None
@@ -193,5 +215,10 @@ def lay_out_graph(model: Model) -> MessageLayout:
     schedule = make_schedule([phases], np.zeros(0), degree=int(np.diff(first_links).max(initial=0)))
     layout = MessageLayout(sites, first_links, link_widths < 0, storage, schedule)
     edge_rows = np.empty(ceil(len(model.site_mask) * model.degree), np.int32)
-    _fill_links(field, model.site_mask, layout, edge_rows)
+
+    def fill(batches: slice) -> None:
+        _fill_links(field, model.site_mask, layout, edge_rows, batches.start, batches.stop, first_rows[batches.start])
+
+    pool.map(fill, pieces(len(batch_starts) - 1, _BATCHES_PER_FILL))
+    pool.map(lambda places: _look_up_rows(storage.rows[places], edge_rows), pieces(n_places, _PLACES_PER_LOOK_UP))
     return layout

@@ -82,7 +82,7 @@ def _find_sides(pairs: Array, capacities: Array, from_source: Array, to_sink: Ar
     """Whether each node is on the sink's side, and why the search stopped."""
     n_nodes = len(from_source)
     n_arcs = 2 * len(pairs)
-    check_memory(network_bytes(n_nodes, n_arcs, is_lattice=False) + pairs.nbytes, f"a cut of {len(pairs):,} edges")
+    check_memory(network_bytes(n_nodes, n_arcs, is_listed=True) + pairs.nbytes, f"a cut of {len(pairs):,} edges")
     max_capacity = _INFINITY_FACTOR * sum(map(_finite_sum, (capacities, from_source, to_sink))) + 1
     network = listed_network(n_nodes, n_arcs)
     reach = count_arcs(network, pairs)

@@ -81,7 +81,7 @@ class Messages:
         self.passes = 0
         check_room(model, message_bytes(model), "passing messages on this model")
         as_graph = not count_grid_lanes(model)
-        layout = lay_out_graph(model) if as_graph else lay_out_grid(model, pool, slab_rows)  # type: ignore[arg-type]
+        layout = lay_out_graph(model, pool) if as_graph else lay_out_grid(model, pool, slab_rows)  # type: ignore[arg-type]
         self.layout = layout
         self.has_hub = layout.schedule.degree > _MAX_QUICK_LINKS
         """Whether a pass may be slow to stop, since it looks at the clock only between batches."""

@@ -129,8 +129,8 @@ class Hybrid:
             Hybrid(tile, warm=False, sampling=self.sampling).solve(use_time=False)
 
         labels = solve_tiles(self.search, row_limits, solve_tile)
-        self.warm_start = labels.copy()
         solve_seams(self.search, labels, row_limits, solve_tile)
+        self.warm_start = labels.copy()
         if self.search.energy < inf:
             self.polisher.fuse_with_best(labels, sweeps=0)
         else:

@@ -1,4 +1,4 @@
-"""A flow network's residual graph, on a lattice or with listed arcs.
+"""A flow network's residual graph, on a lattice, on a model's graph, or with arcs of its own.
 
 An arc is known by its tail and its number. A lattice stores no heads: an arc's number is its direction.
 
@@ -42,7 +42,7 @@ SPARE_ENTRIES = 3
 _MEMBER_BYTES = 4 + 4 + _LEVEL.itemsize  # `active`, `orphans` and `levels`
 
 Arcs: TypeAlias = Any
-"""`LatticeArcs` or `ListedArcs`."""
+"""`LatticeArcs`, `GraphArcs` or `ListedArcs`."""
 
 
 class LatticeArcs(NamedTuple):
@@ -53,6 +53,15 @@ class LatticeArcs(NamedTuple):
     steps: Array
     """For each arc number, its head less its tail."""
     degree: int
+
+
+class GraphArcs(NamedTuple):
+    """The arcs of an `Adjacency`, which are numbered from `FIRST_ARC` here."""
+
+    residuals: Array
+    starts: Array
+    others: Array
+    twins: Array
 
 
 class ListedArcs(NamedTuple):
@@ -90,9 +99,9 @@ class Part(NamedTuple):
     """One for each of pseudoflow's labels."""
 
 
-def network_bytes(n_nodes: float, n_arcs: float, is_lattice: bool) -> float:
+def network_bytes(n_nodes: float, n_arcs: float, is_listed: bool) -> float:
     """The memory of a `Network` in which every node is a member."""
-    arc_bytes = np.dtype(float).itemsize if is_lattice else _LISTED_ARC.itemsize
+    arc_bytes = _LISTED_ARC.itemsize if is_listed else np.dtype(float).itemsize
     return n_nodes * (_NODE.itemsize + _MEMBER_BYTES) + n_arcs * arc_bytes
 
 
@@ -117,6 +126,10 @@ def lattice_network(n_nodes: int, steps: Array) -> Network:
     # A whole node's arcs go before the first, so that each node's start on the same place in a cache line.
     residuals = aligned_zeros((n_nodes + 1) * degree, float)[degree - FIRST_ARC :]
     return _allocate(n_nodes, LatticeArcs(residuals, np.append(np.zeros(FIRST_ARC, int), signed_steps), degree))
+
+
+def graph_network(starts: Array, others: Array, twins: Array) -> Network:
+    return _allocate(len(starts) - 1, GraphArcs(np.empty(FIRST_ARC + len(others)), starts, others, twins))
 
 
 def listed_network(n_nodes: int, n_arcs: int) -> Network:
@@ -190,6 +203,36 @@ def _lattice_residual(arcs: LatticeArcs, node: int, arc: int) -> float:
 @set_residual.register(LatticeArcs)
 def _set_lattice_residual(arcs: LatticeArcs, node: int, arc: int, value: float) -> None:
     arcs.residuals[np.uint64(node * arcs.degree + arc)] = value
+
+
+@first_arc.register(GraphArcs)
+def _graph_first_arc(arcs: GraphArcs, nodes: Array, node: int) -> int:
+    return index(arcs.starts[node] + FIRST_ARC)
+
+
+@stop_arc.register(GraphArcs)
+def _graph_stop_arc(arcs: GraphArcs, nodes: Array, node: int) -> int:
+    return index(arcs.starts[node + 1] + FIRST_ARC)
+
+
+@head.register(GraphArcs)
+def _graph_head(arcs: GraphArcs, node: int, arc: int) -> int:
+    return index(arcs.others[index(arc - FIRST_ARC)])
+
+
+@twin.register(GraphArcs)
+def _graph_twin(arcs: GraphArcs, arc: int) -> int:
+    return index(arcs.twins[index(arc - FIRST_ARC)] + FIRST_ARC)
+
+
+@residual.register(GraphArcs)
+def _graph_residual(arcs: GraphArcs, node: int, arc: int) -> float:
+    return arcs.residuals[index(arc)]
+
+
+@set_residual.register(GraphArcs)
+def _set_graph_residual(arcs: GraphArcs, node: int, arc: int, value: float) -> None:
+    arcs.residuals[index(arc)] = value
 
 
 @inline

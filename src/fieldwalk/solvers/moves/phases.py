@@ -14,7 +14,7 @@ from fieldwalk.compute.workers import await_tasks, first_task, next_task
 from fieldwalk.models.field import Field
 from fieldwalk.solvers.flow.cut import Division, count_parts, cut_part
 from fieldwalk.solvers.flow.network import Network
-from fieldwalk.solvers.moves.listed_arcs import label_cost_change, link_hubs
+from fieldwalk.solvers.moves.label_hubs import label_cost_change, link_hubs
 from fieldwalk.solvers.moves.network import Move, add_edges, release_members, select_members, weigh_cut
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 

@@ -1,4 +1,4 @@
-"""A network with listed arcs for the moves on a graph, or on any model that has label costs.
+"""The network for the moves on a model that has label costs.
 
 A label with a cost gets a node, its *hub*, which saves that cost if all of its sites leave it (Delong and others,
 2012). The hubs follow the sites. Each site has one more arc, which every move leads to the hub of the site's label.
@@ -19,11 +19,11 @@ USAGE_COLUMNS = 3
 _SITES_BEFORE, _MEMBERS, _SITES_AFTER = range(USAGE_COLUMNS)
 
 
-def count_listed_arcs(model: Model) -> int:
+def count_arcs_with_hubs(model: Model) -> int:
     n_sites = len(model.site_mask)
     edges = model.field.edges
     n_arcs = n_sites * 2 * len(edges.steps) if isinstance(edges, Lattice) else len(edges.others)
-    return n_arcs if model.label_costs is None else n_arcs + 2 * n_sites
+    return n_arcs + 2 * n_sites
 
 
 @generic
@@ -38,15 +38,15 @@ def _lattice_place_of_twin(edges: Lattice, other: int, arc: int) -> int:
 
 
 @kernel
-def _list_arcs(field: Field, site_mask: Array, network: Network, n_hub_arcs: int) -> None:
-    """Give each live site the field's arcs in their order, and then `n_hub_arcs` more."""
+def _list_arcs(field: Field, site_mask: Array, network: Network) -> None:
+    """Give each live site the field's arcs in their order, and then one for a hub."""
     nodes = network.nodes
     next_arc = FIRST_ARC
     for site in range(len(site_mask)):
         nodes[site].first_arc = next_arc
         if site_mask[site] == 0:
             first, stop = arcs(field.edges, site)
-            next_arc += stop - first + n_hub_arcs
+            next_arc += stop - first + 1
     nodes[len(site_mask)].first_arc = next_arc
 
     for site in range(len(site_mask)):
@@ -69,16 +69,15 @@ def _set_arc(listed: ListedArcs, arc: int, head: int, twin: int, capacity: float
     listed.records[arc].residual = capacity
 
 
-def listed_move_network(model: Model) -> Network:
-    has_hubs = model.label_costs is not None
-    network = listed_network(len(model.site_mask) + has_hubs * model.n_labels, count_listed_arcs(model))
-    _list_arcs(model.field, model.site_mask, network, int(has_hubs))
+def network_with_hubs(model: Model) -> Network:
+    network = listed_network(len(model.site_mask) + model.n_labels, count_arcs_with_hubs(model))
+    _list_arcs(model.field, model.site_mask, network)
     return network
 
 
 @generic
 def link_hubs(flow_arcs: object, move: Move, nodes: Array, sites: Array, label_costs: Array, usage: Array) -> None:
-    """Join each label's hub to the members `sites` that have it, if no other site does. A lattice has no hubs."""
+    """Join each label's hub to the members `sites` that have it, if no other site does. Only listed arcs can."""
 
 
 @link_hubs.register(ListedArcs)
