@@ -49,7 +49,10 @@ def potts_models():
     return plain, [grid, graph, fw.FactorGraph(plain.sizes, plain.factors)]
 
 
-def test_swendsen_wang_matches_enumeration():
+@pytest.mark.parametrize("block_sites", [2, 2**13])
+def test_swendsen_wang_matches_enumeration(block_sites, monkeypatch):
+    monkeypatch.setattr("fieldwalk.mcmc.kernels.swendsen_wang._MIN_BLOCK_SITES", block_sites)
+    monkeypatch.setattr("fieldwalk.mcmc.kernels.swendsen_wang._MAX_SHARE_BETWEEN_BLOCKS", 1)
     plain, models = potts_models()
     for model in models:
         post = fw.sample(model, "swendsen-wang", sweeps=10_000)
@@ -63,7 +66,7 @@ def test_the_same_check_rejects_swendsen_wang_with_the_wrong_bond_probability(mo
         bonds = potts_bonds(model)
         return bonds._replace(strengths=-np.log(-np.expm1(-bonds.strengths)))
 
-    monkeypatch.setattr("fieldwalk.mcmc.kernels.clusters.potts_bonds", inverted_bonds)
+    monkeypatch.setattr("fieldwalk.mcmc.kernels.swendsen_wang.potts_bonds", inverted_bonds)
     plain, (_, graph, _) = potts_models()
     assert abs(fw.sample(graph, "swendsen-wang", sweeps=10_000).energies.mean() - plain.mean_energy()) > 0.25
 
@@ -77,6 +80,15 @@ def test_swendsen_wang_matches_the_critical_ising_energy():
     post = fw.sample(fw.Graph(np.zeros((side**2, 2)), edges, fw.Potts(weight)), "swendsen-wang", sweeps=10_000)
     share_disagreeing = post.energies.mean() / weight / len(edges)
     assert 1 - 2 * share_disagreeing == pytest.approx(0.5**0.5 + 0.3112 / side, abs=0.003)
+
+
+@pytest.mark.filterwarnings("ignore::fieldwalk.ConvergenceWarning")
+@pytest.mark.parametrize("method", ["swendsen-wang", "tempering"])
+def test_more_threads_than_chains_change_nothing(method):
+    model = fw.Grid(np.random.default_rng(0).random((160, 110, 3), np.float32), fw.Potts(0.2))
+    alone, shared = (fw.sample(model, method, chains=2, sweeps=4, warmup=0, threads=threads) for threads in (1, 5))
+    assert np.array_equal(alone.energies, shared.energies)
+    assert np.array_equal(alone.marginals, shared.marginals)
 
 
 def test_swendsen_wang_names_the_method_for_other_costs():

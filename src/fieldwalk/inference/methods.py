@@ -9,8 +9,9 @@ from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.mcmc.contract import Kernel
 from fieldwalk.mcmc.kernels.blocks import Blocks
-from fieldwalk.mcmc.kernels.clusters import SwendsenWang, SwendsenWangCuts
+from fieldwalk.mcmc.kernels.clusters import SwendsenWangCuts
 from fieldwalk.mcmc.kernels.scanline import MOVES, Scanline
+from fieldwalk.mcmc.kernels.swendsen_wang import SwendsenWang
 from fieldwalk.mcmc.kernels.tempering import Tempering
 from fieldwalk.models.costs import PottsCost
 from fieldwalk.models.model import Model

@@ -1,7 +1,7 @@
 """The contract between Markov kernels and what drives them: annealing, tempering and `sample`.
 
 A `Kernel` holds what was prepared for one model, and a `State` holds one chain, so a kernel can advance several
-chains at once. To add a sampler, subclass `SerialKernel`, call `record` after each sweep of its compiled loop,
+chains at once. To add a sampler, subclass `LaunchedKernel`, call `record` after each sweep of its compiled loop,
 and list it in `fieldwalk.inference.methods`.
 """
 
@@ -18,6 +18,8 @@ from fieldwalk.compute.workers import WorkerPool
 
 MIN_BETA = 1e-36
 """The floor on 1 / T. It keeps 1 / T times an infinite cost from being NaN, and is a normal float32."""
+
+_MIN_SHARED_EFFORT = 5e5  # With less, threads would spend longer waiting for the interpreter than they save.
 
 
 class Recorder(NamedTuple):
@@ -108,8 +110,8 @@ class Kernel(Protocol):
         """
 
 
-class SerialKernel(ABC):
-    """The base of a `Kernel` that is one compiled loop over sweeps, on one thread."""
+class LaunchedKernel(ABC):
+    """The base of a `Kernel` that is one compiled loop over sweeps."""
 
     effort: float
 
@@ -141,6 +143,16 @@ class Alternating:
             return self.kernels[turn % len(self.kernels)].advance(state, part, pool)
 
         return advance_by_periods(state, temperatures, self.sweeps_each, take_turn)
+
+
+def advance_each(kernel: Kernel, states: Sequence[State], temperatures: Array, pool: WorkerPool) -> list[Array]:
+    """Advance each chain through its row of `temperatures`, with the threads shared out among the chains."""
+    threads_each = max(pool.threads // max(len(states), 1), 1)
+    is_shared = kernel.effort * temperatures.size > _MIN_SHARED_EFFORT and threads_each < pool.threads
+    if not is_shared:
+        return [kernel.advance(state, row, pool) for state, row in zip(states, temperatures)]
+    own_pool = WorkerPool(threads_each, pool.overdue)
+    return pool.map(lambda chain: kernel.advance(states[chain], temperatures[chain], own_pool), range(len(states)))
 
 
 def split_at_multiples(temperatures: Array, first_sweep: int, period: int) -> list[Array]:

@@ -10,7 +10,7 @@ from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.sampling.tallies import combine_tallies
-from fieldwalk.mcmc.contract import Kernel, State
+from fieldwalk.mcmc.contract import Kernel, State, advance_each
 from fieldwalk.mcmc.kernels.mode_watch import ModeWatch
 from fieldwalk.models.model import Model
 
@@ -30,10 +30,8 @@ def advance_all(sampler: Kernel, states: list[State], temperatures: Array, run: 
     """
     if sampler.effort > _PARALLEL_SWEEP_EFFORT:
         traces = [np.zeros(0) if run.overdue() else sampler.advance(state, temperatures, run.pool) for state in states]
-    elif len(states) < run.pool.threads:
-        traces = [sampler.advance(state, temperatures, WorkerPool(run.pool.threads)) for state in states]
     else:
-        traces = run.pool.map(lambda state: sampler.advance(state, temperatures, WorkerPool(1)), states)
+        traces = advance_each(sampler, states, np.tile(temperatures, (len(states), 1)), WorkerPool(run.pool.threads))
     n_finished = min(map(len, traces), default=0)
     return np.array([trace[:n_finished] for trace in traces])
 

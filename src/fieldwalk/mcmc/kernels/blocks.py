@@ -13,7 +13,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.random import scalar_uniform, scramble
 from fieldwalk.compute.workers import WorkerPool, stopped
-from fieldwalk.mcmc.contract import Recorder, SerialKernel, State, record
+from fieldwalk.mcmc.contract import LaunchedKernel, Recorder, State, record
 from fieldwalk.mcmc.kernels.move import Move
 from fieldwalk.models.field import Field, energy_of
 from fieldwalk.models.model import Model
@@ -81,7 +81,7 @@ def _sweeps(
         record(recorder, sweep, energy_of(field, labels))
 
 
-class Blocks(SerialKernel):
+class Blocks(LaunchedKernel):
     """The `Kernel` that draws as `move` says from blocks whose tables have at most `entries` entries and `rank` axes.
 
     A rank of 1 gives independent sites, and 2 gives trees. With `partial`, `entries` is lowered until no block is the

@@ -1,4 +1,4 @@
-"""The random bonds of the cluster samplers, and the clusters that they form.
+"""The random bonds of the cluster samplers, the clusters that they form, and the draw of a cluster's label.
 
 An edge between two sites of one label is turned **on** with probability q = 1 − exp(−strength / T). The clusters are
 the connected components of the edges that are on, found by union-find.
@@ -13,6 +13,16 @@ from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.random import scalar_uniform
 from fieldwalk.models.field import Field, arc_term, arcs, neighbour, unary_cost
 from fieldwalk.models.model import Model
+
+MAX_BETA = 1e30
+"""Stands for T = 0, and keeps 1 / T times a cost of zero from being NaN."""
+BOND_STREAM, LABEL_STREAM = range(2)
+"""A sweep has one random stream for each of its two steps."""
+
+# The estimate of a sweep's work, in the units of `Model.effort`.
+_EFFORT_PER_SWEEP = 500
+_EFFORT_PER_BOND = 3
+_EFFORT_PER_LABEL = 3  # At each site.
 
 _MAX_CUT_EXPONENT = 8.0  # Keeps q below 1 in cuts, so that clusters can still break at low temperatures.
 
@@ -94,10 +104,10 @@ def _overlap(field: Field, site: int, other: int, beta: float) -> float:
 
 
 @inline
-def fill_bond_probabilities(bonds: Bonds, beta: float, probabilities: Array) -> None:
-    """Work out each edge's q at 1 / T = `beta`. A run of equal strengths costs one exponential."""
-    for edge in range(len(bonds.ends)):
-        if edge > 0 and bonds.strengths[edge] == bonds.strengths[edge - 1]:
+def fill_bond_probabilities(bonds: Bonds, beta: float, probabilities: Array, edges: range) -> None:
+    """Work out some edges' q at 1 / T = `beta`. A run of equal strengths costs one exponential."""
+    for edge in edges:
+        if edge > edges.start and bonds.strengths[edge] == bonds.strengths[edge - 1]:
             probabilities[edge] = probabilities[edge - 1]
         else:
             probabilities[edge] = -np.expm1(-min(bonds.strengths[edge] * beta, bonds.max_exponent))
@@ -114,37 +124,85 @@ def _find_root(parents: Array, site: int) -> int:
 
 
 @inline
+def draw_bonds(bonds: Bonds, probabilities: Array, labels: Array, key: np.uint64, edges: range, on: Array) -> int:
+    """List in `on`, an array of uint32 as long as `edges`, those of them that are turned on. Return how many."""
+    first = edges.start
+    ends = bonds.ends[first : edges.stop]
+    own_probabilities = probabilities[first:]
+    for edge in range(len(ends)):
+        on[edge] = scalar_uniform(key, first + edge) < own_probabilities[edge]
+
+    # Replace those flags by the list. A branch here would be mispredicted at random, so every edge is written, and
+    # the end of the list moves past it only if it is on.
+    n_on = np.uint64(0)
+    for edge in range(len(ends)):
+        is_on = on[edge] & (labels[ends[edge, 0]] == labels[ends[edge, 1]])
+        on[n_on] = first + edge
+        n_on += np.uint64(is_on) & np.uint64(1)
+    return np.int64(n_on)  # type: ignore[return-value]
+
+
+@inline
+def join(bonds: Bonds, edge: int, parents: Array) -> tuple[int, int]:
+    """Join the clusters at an edge's ends. Return the root that is left, and the other, which may be the same."""
+    first_root = _find_root(parents, bonds.ends[edge, 0])
+    second_root = _find_root(parents, bonds.ends[edge, 1])
+    root = min(first_root, second_root)
+    absorbed = max(first_root, second_root)
+    parents[bonds.ends[edge, 0]] = root
+    parents[bonds.ends[edge, 1]] = root
+    parents[absorbed] = root
+    return root, absorbed
+
+
+@inline
 def form_clusters(
-    bonds: Bonds, probabilities: Array, labels: Array, key: np.uint64, parents: Array, workspace: Array
+    bonds: Bonds,
+    probabilities: Array,
+    labels: Array,
+    key: np.uint64,
+    sites: range,
+    edges: range,
+    parents: Array,
+    workspace: Array,
 ) -> None:
-    """Draw the bonds, and set each entry of `parents` to the first site of its cluster, which is its root.
+    """Draw the `edges` among some `sites`, and set each site's parent to the first of its cluster, which is its root.
 
     The edges are taken in chunks as long as `workspace`, an array of uint32.
     """
-    for site in range(len(labels)):
+    for site in range(np.uint64(sites.start), np.uint64(sites.stop)):  # Unsigned indices need no test for a negative.
         parents[site] = site
-    for first in range(0, len(bonds.ends), len(workspace)):
-        ends = bonds.ends[first : first + len(workspace)]
-        chunk_probabilities = probabilities[first:]
-        for edge in range(len(ends)):
-            workspace[edge] = scalar_uniform(key, first + edge) < chunk_probabilities[edge]
-
-        # Replace those flags by a list of the edges that are on. A branch here would be mispredicted at random, so
-        # every edge is written, and the end of the list moves past it only if it is on.
-        n_on = np.uint64(0)
-        for edge in range(len(ends)):
-            is_on = workspace[edge] & (labels[ends[edge, 0]] == labels[ends[edge, 1]])
-            workspace[n_on] = edge
-            n_on += np.uint64(is_on) & np.uint64(1)
-
-        for on_edge in workspace[:n_on]:
-            first_root = _find_root(parents, ends[on_edge, 0])
-            second_root = _find_root(parents, ends[on_edge, 1])
-            root = min(first_root, second_root)
-            parents[ends[on_edge, 0]] = root
-            parents[ends[on_edge, 1]] = root
-            parents[max(first_root, second_root)] = root
+    for first in range(edges.start, edges.stop, len(workspace)):
+        chunk = range(first, min(first + len(workspace), edges.stop))
+        for edge in workspace[: draw_bonds(bonds, probabilities, labels, key, chunk, workspace)]:
+            join(bonds, edge, parents)
 
     # No parent is later than its child, so one pass in order takes every site to its root.
-    for site in range(len(labels)):
+    for site in range(np.uint64(sites.start), np.uint64(sites.stop)):
         parents[site] = parents[parents[site]]
+
+
+@inline
+def draw_label(costs: Array, beta: float, quantile: float) -> int:
+    """Turn `costs` into probabilities, in place, and return the label at `quantile`."""
+    min_cost = np.inf
+    for k in range(len(costs)):
+        min_cost = min(min_cost, costs[k])
+    total = 0.0
+    for k in range(len(costs)):
+        costs[k] = 1.0 if costs[k] == min_cost else np.exp((min_cost - costs[k]) * beta)
+        total += costs[k]
+    # Take the last possible label that starts at or before the quantile, so that rounding cannot pick a forbidden one.
+    chosen = 0
+    remaining = quantile
+    for k in range(len(costs)):
+        costs[k] /= total
+        chosen = k if (remaining >= 0) & (costs[k] > 0) else chosen
+        remaining = remaining - costs[k]
+    return chosen
+
+
+def cluster_effort(model: Model, bonds: Bonds) -> float:
+    """The work in a sweep that draws the bonds, and visits each site's unary costs."""
+    label_effort = _EFFORT_PER_LABEL * len(model.site_mask) * model.n_labels
+    return _EFFORT_PER_SWEEP + _EFFORT_PER_BOND * len(bonds.ends) + label_effort

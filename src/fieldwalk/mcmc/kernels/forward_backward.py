@@ -230,5 +230,7 @@ def sample_backward(
         scatter(recorder.labels, sites, ints(where(is_dead, old_labels, new_labels)))
         energy += lane_sum(unary_costs)
         if len(recorder.tally):
+            upcoming = sites_at(chains, field, block.batch, max(t - _PREFETCH_DISTANCE, 0))
+            prefetch_rows(recorder.tally, upcoming, cost.size)
             _add_to_tally(recorder, cost.size, sites, cumulative, total)
     return energy

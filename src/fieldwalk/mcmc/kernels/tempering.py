@@ -15,7 +15,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.random import draw_key, scalar_uniform
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.mcmc.contract import Kernel, State, split_at_multiples
+from fieldwalk.mcmc.contract import Kernel, State, advance_each, split_at_multiples
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.energies import field_energy
 from fieldwalk.models.factors import relabel
@@ -148,9 +148,7 @@ class Tempering:
             n_intervals, into_interval = divmod(state.sweeps, self._interval)
             if n_intervals > 0 and into_interval == 0 and part[0] > 0:
                 self._exchange(replicas, betas=1 / (part[0] * self.ratios), parity=n_intervals % 2)
-            traces = [
-                self.base.advance(replica, part * ratio, pool) for replica, ratio in zip(replicas.states, self.ratios)
-            ]
+            traces = advance_each(self.base, replicas.states, np.outer(self.ratios, part), pool)
             cold_energies.append(traces[0])
             if any(len(trace) < len(part) for trace in traces):
                 break
