@@ -271,7 +271,7 @@ class Grid(Model):
             stop_of_edges = stop - abs(offset[0])  # There is one row fewer of the edges that join two rows.
             weights[offset] = values[first:stop_of_edges] if np.ndim(values) else values
         mask = self.crop(self.site_mask)[first:stop] == 0
-        pairwise = dict(zip(self.offsets, self._pairwise))
+        pairwise: dict[Offset, Any] = dict(zip(self.offsets, self._pairwise))
         return Grid(self.unary[first:stop], pairwise, weights=weights, mask=mask, spacing=self._spacing)
 
     def blank(self, shape: tuple[int, ...], scales: Array) -> Grid:
