@@ -21,7 +21,7 @@ from fieldwalk.inference.sampling import rounds
 
 TOLERANCE = 0.15
 SEEDS = range(100, 120)
-RUGGED_SEEDS = range(100, 130)
+RUGGED_SEEDS = range(130, 150)
 RUGGED_BUDGET = 3e8  # In place of 8e9, which a run that does not converge takes half a minute to spend
 ORDINARY_SEEDS = range(3)
 

@@ -22,6 +22,13 @@ def test_chains_that_agree_on_a_wrong_patch_of_a_rugged_energy_have_not_converge
     assert case.error(untested) > 0.5
 
 
+def test_a_mode_of_the_whole_window_does_not_hide_a_missed_one_inside_it(monkeypatch):
+    """The chains agree, and are 0.75 off on 40 sites whose true labels they have only had as part of that mode."""
+    monkeypatch.setattr(rounds, "_BUDGET_EFFORT", 3e8)
+    with pytest.warns(fw.ConvergenceWarning, match="a fresh chain stays in a trap"):
+        assert not fw.sample(rugged.make_case(rugged.frustrated, seed=112).model, seed=112).converged
+
+
 def square(second_cost):
     """Label 1 is free in a square of 100 sites, and label 2 has `second_cost` at each of them."""
     unary = np.full((70, 70, 3), 12.0)

@@ -23,6 +23,7 @@ from fieldwalk.inference.sampling.modes import Modes, has_one_mode
 from fieldwalk.inference.sampling.posterior import MIN_PATCH_SITES
 from fieldwalk.inference.starts import spread_start
 from fieldwalk.mcmc.contract import State
+from fieldwalk.mcmc.kernels.mode_watch import ModeWatch
 from fieldwalk.mcmc.patches import differences
 from fieldwalk.models.subfield import with_neighbours
 
@@ -174,17 +175,32 @@ class Witnesses:
 
     def _look(self, witness: _Witness, marginals: Array, is_last: bool) -> None:
         """Update the witness's stray sites. If it has stalled, forget the traps that the search can account for."""
-        model = self.model
         labels = witness.state.labels
-        is_rare = np.zeros(len(labels), bool)
-        model.crop(is_rare)[...] = np.take_along_axis(marginals, model.crop(labels)[..., None], -1)[..., 0] < _RARE
-        is_rare &= labels >= 0
+        chances = np.ones(len(labels))
+        self.model.crop(chances)[...] = np.take_along_axis(marginals, self.model.crop(labels)[..., None], -1)[..., 0]
+        is_rare = (chances - self._owed_to_other_modes(labels) < _RARE) & (labels >= 0)
         is_stray = self._large_patches(is_rare, witness.is_stray)
         has_stalled = is_stray.sum() >= _STALLED_SHARE * witness.is_stray.sum()
         witness.is_stray = is_stray
         if is_last or (has_stalled and witness.state.sweeps >= _MIN_STALLED_SWEEPS):
             self._has_stalled |= bool(is_stray.any())
             self._forget_negligible(witness)
+
+    def _owed_to_other_modes(self, labels: Array) -> Array:
+        """The probability that each of `labels` gets from a known mode that they are not in.
+
+        Without this, a large mode would make its labels common, and hide every smaller one inside it.
+        """
+        owed = np.zeros(len(labels))
+        watch = self.ensemble.sampler
+        if isinstance(watch, ModeWatch):
+            patches = self.modes.patches
+            sides = patches.sides(labels)
+            shares = watch.shares(self.ensemble.states)
+            for side in range(2):
+                entries = patches.per_entry(sides == 1 - side) & (labels[patches.sites] == patches.labels[:, side])
+                np.maximum.at(owed, patches.sites[entries], patches.per_entry(shares[:, side])[entries])
+        return owed
 
     def _forget_negligible(self, witness: _Witness) -> None:
         if witness.is_stray.any():

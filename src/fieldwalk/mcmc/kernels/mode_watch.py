@@ -119,6 +119,12 @@ class ModeWatch:
         is_idle = is_outdone | (is_vacant & (share_bound < _MIN_SHARE))
         self._activate(self._active & (self._is_kept | ~is_idle))
 
+    def shares(self, states: list[State]) -> Array:
+        """The share of their time that these chains have spent on each side of each patch."""
+        histories = [self._history(state) for state in states]
+        visits = np.sum([history.counts[_SWEEPS, _VISITS] for history in histories], axis=0)
+        return visits / max(sum(history.n_rounds[0] for history in histories), 1)
+
     def weight_errors(self, states: list[State]) -> Array:
         """For each patch, the standard error of the share of time that these chains have spent on side 1.
 
