@@ -20,16 +20,18 @@ import numpy as np
 
 from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.inference.minimising.budget import GOOD_GAIN, WIDE_GAP, Budget
-from fieldwalk.inference.minimising.descent import CLOSED_GAP, cut_if_binary, ensure_labelling, pass_messages
+from fieldwalk.inference.minimising.descent import CLOSED_GAP, cut_if_binary, ensure_labelling
 from fieldwalk.inference.minimising.exploration import Reheater, Step, explore, restart
-from fieldwalk.inference.minimising.message_rounds import FIRST_PASSES, MessageRounds
+from fieldwalk.inference.minimising.message_rounds import MessageRounds
 from fieldwalk.inference.minimising.polishing import Polisher
 from fieldwalk.inference.minimising.row_tiles import solve_seams, solve_tiles, tile_row_limits
 from fieldwalk.inference.minimising.search import Search
+from fieldwalk.inference.minimising.sketch import sketch_by_lines, sketch_by_messages
 from fieldwalk.models.footprint import check_room
+from fieldwalk.models.grid import Grid
 from fieldwalk.solvers.cuts import cycle_bytes
 from fieldwalk.solvers.label_sets import ALL_LABELS
-from fieldwalk.solvers.messages import Messages, message_bytes
+from fieldwalk.solvers.messages import message_bytes
 
 # A round is expected to gain what the last one did, and a share of what the bound rose by: until the messages settle,
 # the energy may only have paused. It is taken if that is more than the price of its passes.
@@ -78,21 +80,15 @@ class Hybrid:
     def _sketch(self) -> None:
         """Tiles, coarse grids and a single cut all leave most sites untouched until they end."""
         search = self.search
-        row_limits = tile_row_limits(self.model)
-        is_needed = search.may_drop_steps and (row_limits or self.model.n_labels == 2)
-        if not is_needed or search.max_sweeps < inf or self.warm_start is not None:
+        if not search.may_drop_steps or search.max_sweeps < inf or self.warm_start is not None:
             return
-
-        def sketch(part: Search) -> None:
-            with suppress(OutOfTime):
-                pass_messages(part, part.in_time(Messages, part.model, part.pool), FIRST_PASSES)
-            ensure_labelling(part)
-
-        if row_limits:
-            self._check_memory(share_with_messages=1 / (len(row_limits) - 1))
-            search.offer(solve_tiles(search, row_limits, sketch))
-        else:
-            sketch(search)
+        has_two_labels = self.model.n_labels == 2
+        if row_limits := tile_row_limits(self.model):
+            sketch_by_lines(search)
+            if has_two_labels:  # One cut has nothing to show until it ends.
+                search.offer(solve_tiles(search, row_limits, sketch_by_messages))
+        elif has_two_labels or isinstance(self.model, Grid):
+            sketch_by_messages(search)
 
     def _cut(self) -> None:
         search = self.search
