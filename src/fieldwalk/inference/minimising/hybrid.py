@@ -36,6 +36,7 @@ from fieldwalk.solvers.messages import message_bytes
 # A round is expected to gain what the last one did, and a share of what the bound rose by: until the messages settle,
 # the energy may only have paused. It is taken if that is more than the price of its passes.
 _GAIN_PER_RISE = 0.1
+_MAX_GAIN_PER_GAP = 0.5  # The rest of a gap is the bound's own.
 _PRICE_OF_A_PASS = 4e-6  # As a share of the excess energy
 _MAX_PAUSE_PASSES = 127  # Beyond this the bound's rise no longer counts.
 _MAX_PASSES = 511
@@ -114,7 +115,7 @@ class Hybrid:
             gain = search.relative_gain(rounds.take_round) * search.excess
             may_have_paused = rounds.messages.passes < _MAX_PAUSE_PASSES and not self._is_near_warm_start()
             rise = search.bound - bound_before if may_have_paused else 0.0
-            expected_gain = min(gain + _GAIN_PER_RISE * rise, search.gap)
+            expected_gain = min(gain + _GAIN_PER_RISE * rise, _MAX_GAIN_PER_GAP * search.gap)
             if expected_gain <= _PRICE_OF_A_PASS * rounds.next_passes * search.excess:
                 return
 
