@@ -1,4 +1,4 @@
-"""Minimum cuts beside PyMaxflow and thinhpf, which have one thread. Seconds count construction, and are the best of three."""
+"""Minimum cuts beside PyMaxflow and thinhpf, which have one thread. Times count construction, at the best of three."""
 
 from functools import partial
 
