@@ -10,6 +10,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.tasks.stereo import agreement, cues, filling, pyramid
 from fieldwalk.tasks.stereo.exposure import spreading_curves
 from fieldwalk.tasks.stereo.features import COST, features_of
+from fieldwalk.tasks.stereo.field import Labeller
 from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, new_map, unpadded
 from fieldwalk.tasks.stereo.matching import CANDIDATES, SELECTION, find_candidates
 from fieldwalk.tasks.stereo.shortlists import NO_GUIDE, Guide, probe, vote
@@ -90,7 +91,8 @@ def test_each_pixel_keeps_the_disparities_of_least_mean_cost():
 
     own = np.array([naive_costs(left, right, disparity) for disparity in range(-4, 10)])
     means = np.array([window_mean(window_mean(costs, 1), 0) for costs in own])
-    found = find_candidates(left, right, 1, NO_GUIDE, (-4, 9, 0), WIDTH, RUN)
+    found = Labeller(SHAPE, RUN).candidates
+    find_candidates(left, right, 1, NO_GUIDE, (-4, 9, 0), WIDTH, RUN, found)
     labels = unpadded(found.disparities, WIDTH) + 4
     assert (np.diff(np.sort(labels, axis=0), axis=0) > 0).all()
     assert abs(np.take_along_axis(means, labels, 0) - np.sort(means, axis=0)[:CANDIDATES]).max() < 0.251
@@ -98,11 +100,11 @@ def test_each_pixel_keeps_the_disparities_of_least_mean_cost():
     assert abs(unpadded(found.costs, WIDTH) - unary * valid).max() < 0.501
 
 
-def test_a_probe_finds_the_least_cost_of_its_column():
+def test_a_probe_finds_the_least_cost_of_its_block():
     from numba import njit
 
     left, right = features()
-    means = np.array([naive_costs(left, right, disparity)[8:16, 40].mean() for disparity in range(-3, 39)])
+    means = np.array([naive_costs(left, right, disparity)[8:16, 40:42].mean() for disparity in range(-3, 39)])
     disparity, cost = njit(lambda *arguments: probe(*arguments))(COST, left, right, 1, 8, 40, (-3, 38, 0, WIDTH))
     assert (disparity, cost) == (means.argmin() - 3, pytest.approx(means.min()))
 

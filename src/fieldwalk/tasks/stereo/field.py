@@ -21,8 +21,8 @@ from fieldwalk.models.pairwise import Linear
 from fieldwalk.solvers.candidate_messages import CandidateMessages
 from fieldwalk.tasks.deadline import check_time
 from fieldwalk.tasks.stereo.features import Features, likeness
-from fieldwalk.tasks.stereo.layout import NO_DISPARITY, flat_index, in_bands, new_map, unpadded
-from fieldwalk.tasks.stereo.matching import LEVELS_PER_COST, Candidates
+from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, flat_index, in_bands, new_map, padded_width, unpadded
+from fieldwalk.tasks.stereo.matching import CANDIDATES, LEVELS_PER_COST, Candidates
 
 # A higher weight removes more false matches and more detail. The cap allows jumps.
 _SMOOTHNESS = Linear(6 * LEVELS_PER_COST, cap=4)
@@ -36,33 +36,46 @@ class Labelled(NamedTuple):
     model: CandidateGrid
     disparity: Array
     """An int16 map."""
-    labels: Array
+    cheapest: Array
+    """That of each pixel's best candidate."""
     lower_bound: float
 
 
-def label_view(candidates: Candidates, features: Features, valid: Array, run: Run) -> Labelled:
-    """Choose among each pixel's candidates, or raise `OutOfTime`."""
-    width = valid.shape[1]
-    weights = np.empty((2, *features.census.shape), np.float32)
-    in_bands(
-        run, valid.shape, _weigh_edges, features, np.float32(_MIN_EDGE_WEIGHT), np.float32(_HALVING_DISTANCE), weights
-    )
-    down, across = unpadded(weights, width)
-    values, costs = (np.moveaxis(unpadded(stack, width), 0, -1) for stack in candidates)
-    model = CandidateGrid.unchecked(values, costs, _SMOOTHNESS, (down[:-1], across[:, :-1]), valid)
+class Labeller:
+    """Labels one view of a pair, and then the other in the same memory, which overwrites the first one's model."""
 
-    messages = CandidateMessages(model, run.pool)
-    for remaining in reversed(range(PASSES)):
-        check_time(run)
-        bound = messages.advance(decode=remaining == 0)
-        if bound is None:
-            raise OutOfTime
-    disparity = new_map(valid.shape, np.int16, NO_DISPARITY)
-    messages.copy_values(unpadded(disparity, width))
-    if not valid.all():
-        unpadded(disparity, width)[~valid] = NO_DISPARITY
-    assert bound is not None
-    return Labelled(model, disparity, messages.labels(), bound)
+    def __init__(self, shape: tuple[int, ...], run: Run) -> None:
+        self._run = run
+        height, width = shape
+        stack = CANDIDATES, height, padded_width(width)
+        self.candidates = Candidates(np.empty(stack, np.int16), np.empty(stack, np.uint8))
+        """To be filled before each call of `label`."""
+        self._weights = np.empty((2, *stack[1:]), np.float32)
+        self._messages: CandidateMessages | None = None
+
+    def label(self, features: Features, valid: Array) -> Labelled:
+        """Choose among each pixel's candidates, or raise `OutOfTime`."""
+        width = valid.shape[1]
+        edges = np.float32(_MIN_EDGE_WEIGHT), np.float32(_HALVING_DISTANCE)
+        in_bands(self._run, valid.shape, _weigh_edges, features, *edges, self._weights)
+        down, across = unpadded(self._weights, width)
+        values, costs = (unpadded(stack, width).transpose(1, 2, 0) for stack in self.candidates)
+        model = CandidateGrid.unchecked(values, costs, _SMOOTHNESS, (down[:-1], across[:, :-1]), valid)
+
+        messages = self._messages = CandidateMessages(model, self._run.pool, spent=self._messages)
+        for remaining in reversed(range(PASSES)):
+            check_time(self._run)
+            bound = messages.advance(decode=remaining == 0)
+            if bound is None:
+                raise OutOfTime
+        disparity = new_map(valid.shape, np.int16, NO_DISPARITY)
+        messages.copy_values(unpadded(disparity, width))
+        cheapest = self.candidates.disparities[0].copy()
+        cheapest[:, :PAD] = cheapest[:, PAD + width :] = NO_DISPARITY
+        if not valid.all():
+            unpadded(disparity, width)[~valid] = unpadded(cheapest, width)[~valid] = NO_DISPARITY
+        assert bound is not None
+        return Labelled(model, disparity, cheapest, bound)
 
 
 @inline

@@ -197,14 +197,16 @@ def _fill_from_rays(
             at = flat_index(filled, y, x)
             background = load_floats(filled, at)
             wanted = (load_floats(matched, at) == NO_DISPARITY) & (background > NO_DISPARITY)
-            if not any_lane(wanted):
+            states = load_floats(left.states, at)
+            if not any_lane(wanted & (states > CLOSE)):  # Then any disagreement is only the rounding of a slope.
+                store_lanes(filled, at, load_floats(left.disparity, at))
                 continue
             for ray in range(_RAYS):
                 place = ray + (ray >= _RAYS // 2)  # In a 3 × 3 block, without its centre
                 way = place // 3 - 1, place % 3 - 1
                 value, costs[ray] = _best_on_ray(fill, left.features.tones, matched, (y, x, width), way, wanted)
                 values[ray] = where(costs[ray] < _UNFOUND, value, background)
-            own_cost = where(load_floats(left.states, at) == CLOSE, fill.own_if_close, fill.own)
+            own_cost = where(states == CLOSE, fill.own_if_close, fill.own)
             values[_RAYS], costs[_RAYS] = background, floats(fill.background)
             values[_RAYS + 1], costs[_RAYS + 1] = load_floats(left.disparity, at), own_cost
 

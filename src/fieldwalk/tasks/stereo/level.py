@@ -11,7 +11,7 @@ from fieldwalk.tasks.stereo.agreement import check_agreement, textured_pixels
 from fieldwalk.tasks.stereo.alignment import largest_offset, remaining_offset, sampled_matches
 from fieldwalk.tasks.stereo.exposure import Curves, matching_curves
 from fieldwalk.tasks.stereo.features import features_of
-from fieldwalk.tasks.stereo.field import Labelled, label_view
+from fieldwalk.tasks.stereo.field import Labelled, Labeller
 from fieldwalk.tasks.stereo.filling import Side, from_behind
 from fieldwalk.tasks.stereo.layout import NO_DISPARITY, in_bands, new_map
 from fieldwalk.tasks.stereo.matching import find_candidates
@@ -103,20 +103,18 @@ def match_level(
     views = left, right
     features = features_of(left, correction.left_curves, run), features_of(right, correction.right_curves, run)
 
-    def label(side: int, guide: Guide) -> tuple[Labelled, Array]:
-        own, other = features[side], features[1 - side]
-        candidates = find_candidates(own, other, 1 - 2 * side, guide, (*limits, budget), width, run)
-        labelled = label_view(candidates, own, views[side].valid, run)
-        return labelled, np.where(labelled.disparity == NO_DISPARITY, labelled.disparity, candidates.disparities[0])
+    labeller = Labeller(shape, run)
 
-    # The right view's field is dropped before the left one's is built, which lowers the peak of memory.
-    right_labelled, right_cheapest = label(1, guides[1])
-    right_disparity = right_labelled.disparity
-    del right_labelled
+    def label(side: int, guide: Guide) -> Labelled:
+        own, other = features[side], features[1 - side]
+        find_candidates(own, other, 1 - 2 * side, guide, (*limits, budget), width, run, out=labeller.candidates)
+        return labeller.label(own, views[side].valid)
+
+    right_labelled = label(1, guides[1])
     seen = new_map(shape, np.int16, NO_DISPARITY)
-    in_bands(run, shape, project, right_disparity, -1, seen)
-    labelled, left_cheapest = label(0, guides[0]._replace(seen=seen))
-    maps = labelled.disparity, right_disparity
+    in_bands(run, shape, project, right_labelled.disparity, -1, seen)
+    labelled = label(0, guides[0]._replace(seen=seen))
+    maps = labelled.disparity, right_labelled.disparity
 
     def check(side: int) -> tuple[Side, Array]:
         pair = maps[side], maps[1 - side], features[side], features[1 - side]
@@ -124,6 +122,6 @@ def match_level(
         return Side(features[side], maps[side], states), evidence
 
     (left_side, evidence), (right_side, _) = run.pool.map(check, (0, 1))
-    cheapest = left_cheapest, right_cheapest
+    cheapest = labelled.cheapest, right_labelled.cheapest
     textured = textured_pixels(features[0], width)
     return Level(views, correction, left_side, right_side, labelled, cheapest, limits[0], evidence, textured)

@@ -57,8 +57,8 @@ SELECTION = Selection(
     own_share=np.float32(0.75),
     per_step=np.float32(1.5),
     max_steps=np.float32(1.2),
-    probe_above=np.float32(8),
-    probe_gain=np.float32(0.7),
+    probe_above=np.float32(10),
+    probe_gain=np.float32(1),
 )
 
 
@@ -70,15 +70,13 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(
-    view: Features, other: Features, sign: int, guide: Guide, limits: tuple[int, int, int], width: int, run: Run
-) -> Candidates:
-    """For `view`, whose pixel x matches x − `sign` · d in `other`.
+    view: Features, other: Features, sign: int, guide: Guide, limits: tuple[int, int, int], width: int, run: Run, out: Candidates
+) -> None:
+    """Fill `out` for `view`, whose pixel x matches x − `sign` · d in `other`.
 
     `limits` has the least and the greatest disparity, and how many a tile may try. With no guide it tries them all.
     """
     low, high, _ = limits
-    stack = (CANDIDATES, *view.census.shape)
-    candidates = Candidates(np.empty(stack, np.int16), np.empty(stack, np.uint8))
 
     def search(*arguments: Any) -> None:
         count = high - low + 1
@@ -87,8 +85,7 @@ def find_candidates(
 
     settings = COST, SELECTION if len(guide.disparity) else SELECTION._replace(per_step=np.float32(0))
     shape = len(view.census), width
-    in_bands(run, shape, search, settings, view, other, sign, guide, limits, candidates, scratch=_WORKSPACE)
-    return candidates
+    in_bands(run, shape, search, settings, view, other, sign, guide, limits, out, scratch=_WORKSPACE)
 
 
 @inline
@@ -193,15 +190,15 @@ def _worst_column(view: Features, top: int, left: int, row: int, half: int, work
     for down in range(row, row + PROBE_ROWS):
         score = floats(bits(_record(buffer(workspace, 0), down, half)[_KEPT]) >> _SCORE_SHIFT)
         total += where(load_ints(view.census, flat_index(view.census, top + down, x)) < 0, 0.0, score)
-    # With the lesser of its neighbours, it is highest in the middle of an object, where its features show nothing else.
-    before, after = from_previous_lane(total, lane(total, 0)), from_next_lane(total, lane(total, WIDTH - 1))
-    total = total + minimum(before, after) * 2.0
+    # A probe is the pair of columns whose lesser score is highest: the middle of an object, where it alone is seen.
+    after = from_next_lane(total, np.float32(0))
+    total = minimum(total, after)
     worst = lane_max(total)
     column = 0
     for index in range(WIDTH):
         if lane(total, index) == worst:
             column = index
-    return x + column, worst / (3 * PROBE_ROWS * LEVELS_PER_COST)
+    return x + column, worst / (PROBE_ROWS * LEVELS_PER_COST)
 
 
 @kernel

@@ -20,6 +20,7 @@ from fieldwalk.tasks.stereo.camera import StereoCamera
 from fieldwalk.tasks.stereo.coarse_to_fine import Match
 from fieldwalk.tasks.stereo.confidence import confidence_of
 from fieldwalk.tasks.stereo.field import PASSES
+from fieldwalk.tasks.stereo.layout import unpadded
 
 _TOLERANCE = 1  # In pixels: the error up to which a disparity counts as right
 
@@ -99,7 +100,9 @@ class Stereo(Displayed):
     @cached_property
     def solution(self) -> Solution:
         """The labels of `model`, and their energy."""
-        labels = self.match.upright(self.match.labelled.labels)
+        model, disparity, *_ = self.match.labelled
+        is_chosen = model.values == unpadded(disparity, model.shape[1])[..., None]
+        labels = self.match.upright(is_chosen.argmax(axis=-1))
         energy = self.model.energy(labels)
         record = self.seconds, PASSES, energy, min(self.match.labelled.lower_bound, energy)
         return candidate_solution(self.model, labels, [record], self.stopped)

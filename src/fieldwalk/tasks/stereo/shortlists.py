@@ -13,7 +13,8 @@ from fieldwalk.tasks.stereo.features import Features, MatchCost, match_cost
 from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, TILE_COLUMNS, TILE_ROWS, flat_index
 
 PROBE_ROWS = 8
-"""A probe is a column of this many pixels."""
+PROBE_COLUMNS = 2
+"""A probe is a block of these."""
 
 _MARGIN = 6  # The coarse pixels round a tile that also vote
 # A coarse pixel's votes for twice its disparity and the two beside that, for the next two, and for its cheapest match
@@ -134,9 +135,10 @@ def probe(
     for start in range(first, last + 1, WIDTH):
         total = floats(0.0)
         for y in range(top, top + PROBE_ROWS):
-            at = flat_index(other.census, y, start)
-            census, tones = ints(view.census[y, PAD + x]), ints(view.tones[y, PAD + x])
-            total += match_cost(cost, census, tones, load_ints(other.census, at), load_ints(other.tones, at))
+            for across in range(PROBE_COLUMNS):
+                at, other_at = flat_index(view.census, y, x + across), flat_index(view.census, y, start + across)
+                census, tones = ints(view.census.flat[at]), ints(view.tones.flat[at])
+                total += match_cost(cost, census, tones, load_ints(other.census, other_at), load_ints(other.tones, other_at))
         columns = lane_numbers() + start
         better = (total < lowest) & (columns <= last)
         lowest = where(better, total, lowest)
@@ -146,4 +148,4 @@ def probe(
     for index in range(WIDTH):
         if lane(lowest, index) == least:
             column = lane(best_columns, index)
-    return sign * (x - column), least / PROBE_ROWS
+    return sign * (x - column), least / (PROBE_ROWS * PROBE_COLUMNS)
