@@ -145,6 +145,15 @@ def test_a_vertical_offset_is_measured_and_corrected(rows):
     assert abs(result.confidence[known].mean() - share_right(result, truth, known)) < 0.1
 
 
+@pytest.mark.parametrize(("degrees", "disparities"), [(1, None), (-6, 32)])
+def test_a_roll_is_undone(degrees, disparities):
+    left, right, truth = small_motorcycle()
+    result = fw.stereo(left, ndimage.rotate(right, degrees, reshape=False, order=1, mode="nearest"), disparities)
+    known = np.isfinite(truth)
+    assert share_right(result, truth, known) > 0.8
+    assert abs(result.confidence[known].mean() - share_right(result, truth, known)) < 0.1
+
+
 def test_pictures_that_are_no_pair_are_refused_or_have_no_confidence():
     left, right, truth = small_motorcycle()
     for first, second, reason in (

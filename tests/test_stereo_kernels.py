@@ -7,7 +7,7 @@ from stereo_scenes import Layer, render
 
 import fieldwalk as fw
 from fieldwalk.compute.run import Run
-from fieldwalk.tasks.stereo import agreement, cues, filling, pyramid
+from fieldwalk.tasks.stereo import agreement, cues, filling, medians, pyramid
 from fieldwalk.tasks.stereo.exposure import spreading_curves
 from fieldwalk.tasks.stereo.features import COST, features_of
 from fieldwalk.tasks.stereo.field import Labeller
@@ -166,17 +166,19 @@ def test_agreement_is_by_connected_patches():
     assert found.evidence == pytest.approx(np.bincount(disparity.ravel(), evidence * trusted, 10), abs=1e-3)
 
 
-def test_the_weighted_median():
+def test_the_two_medians():
     view = features()[0]
     disparity = np.random.default_rng(0).integers(-20, 200, SHAPE)
-    side = filling.Side(view, as_map(disparity), as_map(np.zeros(SHAPE), np.uint8, agreement.UNMATCHED))
-    found = unpadded(filling.fill_unmatched(side, side, WIDTH, RUN), WIDTH)
+    found = as_map(disparity)
+    medians.filter_by_medians(found, filling.Side(view, found, as_map(np.zeros(SHAPE), np.uint8, 0)), WIDTH, RUN)
     colours = tone_bytes(view)[..., :3]
+    weighted = np.empty(SHAPE)
     for y, x in np.ndindex(SHAPE):
         near = (np.maximum(abs(ROWS - y), abs(COLUMNS - x)) <= 6) & ((ROWS - y) % 2 + (COLUMNS - x) % 2 == 0)
-        weights = 0.5 ** (abs(colours - colours[y, x]).sum(axis=-1) / filling.MEDIAN.halving_distance)
-        weights[y, x] = filling.MEDIAN.matched_weight
-        assert found[y, x] == np.quantile(disparity[near], 0.5, weights=weights[near], method="inverted_cdf")
+        weights = 0.5 ** (abs(colours - colours[y, x]).sum(axis=-1) / medians.MEDIAN.halving_distance)
+        weights[y, x] = medians.MEDIAN.matched_weight
+        weighted[y, x] = np.quantile(disparity[near], 0.5, weights=weights[near], method="inverted_cdf")
+    assert np.array_equal(unpadded(found, WIDTH)[:, 1:-1], ndimage.median_filter(weighted, 3)[:, 1:-1])
 
 
 def test_an_occlusion_takes_the_disparity_of_its_own_colour():

@@ -1,12 +1,13 @@
 """Finds the constants of `stereo`'s confidence by maximum likelihood, and prints them for `tasks/stereo/confidence.py`.
 
-It uses the benchmark's five pairs that are not held out, three damaged copies of one, and two rendered scenes.
+It uses the benchmark's five pairs that are not held out, three damaged copies of one, KITTI's sky and two rendered scenes.
 """
 
 import sys
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 from scipy.optimize import minimize
 
 import fieldwalk as fw
@@ -19,6 +20,8 @@ from stereo_pairs import TUNED, read_pair  # noqa: E402
 from stereo_scenes import Layer, render  # noqa: E402
 
 SAMPLES = 15_000
+SKY_ROWS = 130
+SKY_BLUE = 240
 DAMAGED_SHARE = 0.4  # A damaged or rendered pair has this share of a real one's samples.
 
 
@@ -27,6 +30,9 @@ def other_pairs(rng):
     yield *(view + rng.normal(0, 10, view.shape) for view in (left, right)), truth
     yield left.mean(axis=-1), right.mean(axis=-1), truth
     yield left[:, :-250], right[:, 250:], truth[:, :-250] + 250
+    left, right, truth = read_pair("kitti")
+    is_sky = (np.arange(len(left))[:, None] < SKY_ROWS) & (left[..., 2] > SKY_BLUE)
+    yield left, right, np.where(ndimage.binary_erosion(is_sky), 0, np.nan)  # It has no truth, but is at infinity.
     for blank_is_behind in (True, False):
         contrasts = (0, 1) if blank_is_behind else (1, 0)
         cards = [

@@ -45,7 +45,9 @@ class CandidateMessages:
     much as a pass.
     """
 
-    def __init__(self, model: CandidateGrid, pool: WorkerPool, share: float = TREE_SHARE, spent: CandidateMessages | None = None) -> None:
+    def __init__(
+        self, model: CandidateGrid, pool: WorkerPool, share: float = TREE_SHARE, spent: CandidateMessages | None = None
+    ) -> None:
         self._model = model
         self._pool = pool
         self._share = share
@@ -66,7 +68,9 @@ class CandidateMessages:
             self._scale = 1.0
             self._offset = float(floors.sum(dtype=float))
             values = model.ranks() if isinstance(pairwise, Potts) else model.values - float(model.values.min())
-            self._bands = self._packed(values.astype(np.float32), (model.unary - floors).astype(np.float32), np.float32, spent)
+            self._bands = self._packed(
+                values.astype(np.float32), (model.unary - floors).astype(np.float32), np.float32, spent
+            )
 
         n_bands, n_steps, count, _ = self._bands.values.shape
         self._workspaces = aligned_zeros((pool.threads, count * SCRATCH_VECTORS * WIDTH))

@@ -32,7 +32,7 @@ class PatchRules(NamedTuple):
     """A patch with this much shows that the pair matches, and at which disparities."""
 
 
-PATCHES = PatchRules(min_pixels=80, small_evidence=3.0, per_small_pixel=0.1, trusted_evidence=12.0)
+PATCHES = PatchRules(min_pixels=60, small_evidence=3.0, per_small_pixel=0.1, trusted_evidence=12.0)
 
 
 class Agreement(NamedTuple):

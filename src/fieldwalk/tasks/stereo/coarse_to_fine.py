@@ -15,6 +15,7 @@ from fieldwalk.tasks.stereo.exposure import matching_curves, sampled_colours, sp
 from fieldwalk.tasks.stereo.field import Labelled
 from fieldwalk.tasks.stereo.filling import Side, fill_unmatched
 from fieldwalk.tasks.stereo.level import MIN_SIGNIFICANCE, Correction, match_level
+from fieldwalk.tasks.stereo.medians import filter_by_medians
 from fieldwalk.tasks.stereo.pyramid import View, pyramid
 from fieldwalk.tasks.stereo.search_range import every_disparity, match_any_offset, plausible_range, trusted_range
 from fieldwalk.tasks.stereo.subpixel import Surface, refine
@@ -110,6 +111,7 @@ def _match(views: tuple[View, View], limits: tuple[int, int] | None, run: Run, m
 
     left, right, width = level.left, level.right, level.shape[1]
     whole = fill_unmatched(left, right, width, run)
+    filter_by_medians(whole, left, width, run)
     surface = refine(whole, left.states, left.features, right.features, width, run)
     final_limits = limits or (least - 1 if least < 0 else 0, allowed()[1])
     return Match(left, right, level.labelled, surface, final_limits, level.correction.offset, significance)

@@ -24,6 +24,7 @@ from fieldwalk.tasks.stereo.coarse_to_fine import Match
 from fieldwalk.tasks.stereo.cues import Cues, measure_cues
 from fieldwalk.tasks.stereo.layout import unpadded
 from fieldwalk.tasks.stereo.level import MIN_SIGNIFICANCE
+from fieldwalk.tasks.stereo.pyramid import roll_stretch
 
 _LOG_ODDS_PER_SIGNIFICANCE = 4.0  # Of being a pair. They are even where a pair is refused.
 _PIXELS_PER_TASK = 2**15
@@ -40,6 +41,8 @@ class ErrorModel(NamedTuple):
     per_margin: float
     per_unmatched: float
     per_support: float
+    evidence_scale: float
+    """Support counts for a match if its evidence is well above 0 on this scale, and against it if below."""
     lent_is_right: float
     # The variance, in squared pixels, for a unit of each cue
     per_fit_variance: float
@@ -54,18 +57,19 @@ class ErrorModel(NamedTuple):
 
 
 ERRORS = ErrorModel(
-    prior=3.1,
-    per_margin=0.36,
-    per_unmatched=-4.5,
-    per_support=1.6,
-    lent_is_right=0.28,
-    per_fit_variance=0.66,
-    per_roughness=4.9,
+    prior=5.4,
+    per_margin=0.13,
+    per_unmatched=-5.3,
+    per_support=3.7,
+    evidence_scale=0.0081,
+    lent_is_right=0.0031,
+    per_fit_variance=9.8,
+    per_roughness=5.3,
     per_wide_roughness=0.26,
-    per_squared_distance=2.4e-06,
-    per_elsewhere=1.5,
-    per_wide_elsewhere=0.018,
-    per_width=2.5,
+    per_squared_distance=6.5e-06,
+    per_elsewhere=1.3,
+    per_wide_elsewhere=0.054,
+    per_width=2.6,
 )
 
 
@@ -75,7 +79,8 @@ def probability_right(
     """Given that the pictures are a pair."""
     distance = np.minimum(cues.distance, _MAX_DISTANCE)
     log_odds = errors.prior + errors.per_margin * cues.margin
-    log_odds += errors.per_unmatched * cues.unmatched + errors.per_support * cues.support
+    log_odds += errors.per_unmatched * cues.unmatched
+    log_odds += errors.per_support * cues.support * np.tanh(cues.evidence / errors.evidence_scale)
     real = expit(log_odds)
 
     variance = errors.per_fit_variance * fit_variance + errors.per_squared_distance * distance**2 + tilt_variance
@@ -90,13 +95,14 @@ def probability_right(
 def observations(match: Match, run: Run) -> tuple[Cues, Array, Array]:
     """The cues, the variance of the sub-pixel fit, and that which a tilt between the views' rows implies.
 
-    A roll or a zoom that moves rows by b·x + c·y also moves columns, by c·x − b·y, which looks like disparity.
+    A roll or a zoom that moves rows by b·x + c·y also moves columns, by c·x − b·y, which looks like disparity. Only
+    the roll is undone.
     """
     height, width = match.labelled.model.shape
     left, right = match.left, match.right
     cues = measure_cues(left, right.features, match.surface.disparity, width, run)
-    offset = match.offset + remaining_offset(sampled_matches(left), left.features, right.features, width)
-    _, per_column, per_row = offset
+    _, per_column, per_row = remaining_offset(sampled_matches(left), left.features, right.features, width)
+    per_row += match.offset[2] - roll_stretch(match.offset)
     from_roll = np.square(per_column * (np.arange(height) - height / 2), dtype=np.float32)
     from_zoom = np.square(per_row * (np.arange(width) - width / 2), dtype=np.float32)
     return cues, unpadded(match.surface.variance, width), from_roll[:, None] + from_zoom

@@ -47,6 +47,8 @@ class Cues(NamedTuple):
     """The share of the wide window's surface that has no match."""
     support: Array
     """The share of the wide window that is on the same surface, and of the same colour."""
+    evidence: Array
+    """The wide window's mean evidence, as in `agreement`. It is 0 on blank areas."""
     wide_roughness: Array
     wide_elsewhere: Array
     distance: Array
@@ -74,7 +76,16 @@ def measure_cues(left: Side, right: Features, disparity: Array, width: int, run:
     _spread_distances(distance)
 
     in_bands(run, shape, _pool, left.features, disparity, pixels, _WIDE_STRIDE, window)
-    return Cues(*near, means[_UNMATCHED], means[_SUPPORT], means[_ROUGHNESS], means[_ELSEWHERE], distance, masked)
+    return Cues(
+        *near,
+        means[_UNMATCHED],
+        means[_SUPPORT],
+        means[_EVIDENCE],
+        means[_ROUGHNESS],
+        means[_ELSEWHERE],
+        distance,
+        masked,
+    )
 
 
 @inline

@@ -48,7 +48,7 @@ COST = MatchCost(
     per_colour=np.float32(0.11),
     gradient_cap=np.float32(5),
     per_gradient=np.float32(2),
-    no_data=np.float32(19),
+    no_data=np.float32(22),
 )
 
 

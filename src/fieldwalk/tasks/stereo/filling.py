@@ -1,4 +1,4 @@
-"""Disparities for the pixels that have no believable match, and a median that moves borders onto the picture's edges.
+"""Disparities for the pixels that have no believable match.
 
 An unmatched pixel looks along eight rays for matched ones of its own colour. It takes the disparity of one that is
 near and alike, and that explains why it has no match: it would be hidden in the other view, or outside it.
@@ -16,19 +16,13 @@ from fieldwalk.compute.memory import buffer, load_ints
 from fieldwalk.compute.narrow import gather_ints, load_floats, store_lanes
 from fieldwalk.compute.run import Run
 from fieldwalk.tasks.stereo.agreement import CLOSE, EXACT
-from fieldwalk.tasks.stereo.features import COST, Features, colour_distance, likeness, match_cost
-from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, clamp, flat_index, in_bands, new_map
+from fieldwalk.tasks.stereo.features import COST, Features, colour_distance, match_cost
+from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, flat_index, in_bands, new_map
 
 _RAYS = 8
 _OPTIONS = _RAYS + 2  # With the background's disparity, and the pixel's own
 _RAY_STEPS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200)
 _UNFOUND = 1e3  # The cost of a ray that met nothing
-
-# The median looks at every second pixel, so that 49 of them span a window of 13 × 13.
-_MEDIAN_REACH = 3
-_MEDIAN_STRIDE = 2
-_JUMP = 2  # In pixels. The median is taken where disparities differ by more, within `_MEDIAN_STRIDE` of a pixel.
-_MEDIAN_SAMPLES = (2 * _MEDIAN_REACH + 1) ** 2
 
 
 class FillCost(NamedTuple):
@@ -75,17 +69,6 @@ FILL = FillCost(
 )
 
 
-class Median(NamedTuple):
-    halving_distance: np.float32
-    """Of a sample's weight, in tones."""
-    matched_weight: np.float32
-    """Of the pixel's own disparity, if it is matched."""
-    filled_weight: np.float32
-
-
-MEDIAN = Median(halving_distance=np.float32(11), matched_weight=np.float32(1.5), filled_weight=np.float32(0.02))
-
-
 class Side(NamedTuple):
     """One view's maps."""
 
@@ -128,14 +111,11 @@ def _fill_rows(
 
 
 def fill_unmatched(left: Side, right: Side, width: int, run: Run) -> Array:
-    """The left view's int16 map, filled in and filtered."""
+    """The left view's int16 map, filled in."""
     shape = len(left.disparity), width
     matched, filled = from_behind(left.disparity, left.states, width, run, EXACT)
     in_bands(run, shape, _fill_from_rays, (COST, FILL), left, right, matched, filled, scratch=2 * _OPTIONS * WIDTH)
-    medians = matched  # Which is no longer needed
-    arguments = left, filled, MEDIAN, medians
-    in_bands(run, shape, _weighted_medians, *arguments, scratch=2 * _MEDIAN_SAMPLES * WIDTH)
-    return medians
+    return filled
 
 
 @inline
@@ -222,54 +202,3 @@ def _fill_from_rays(
                     better = wanted & (cost < lowest)
                     best, lowest = where(better, value, best), where(better, cost, lowest)
             store_lanes(filled, at, best)
-
-
-@kernel
-def _weighted_medians(
-    first: int, stop: int, width: int, left: Side, disparity: Array, settings: Median, medians: Array, scratch: Array
-) -> None:
-    """Near a jump, give each pixel the median of the disparities round it, weighted by their likeness in colour."""
-    view = left.features
-    height = len(disparity)
-    values = buffer(scratch, 0)
-    weights = values + _MEDIAN_SAMPLES
-    span = _MEDIAN_REACH * _MEDIAN_STRIDE
-    for y in range(first, stop):
-        for x in range(0, width, WIDTH):
-            at = flat_index(disparity, y, x)
-            own = load_floats(disparity, at)
-            low = high = own
-            for down in range(-_MEDIAN_STRIDE, _MEDIAN_STRIDE + 1, _MEDIAN_STRIDE):
-                for across in range(-_MEDIAN_STRIDE, _MEDIAN_STRIDE + 1, _MEDIAN_STRIDE):
-                    value = load_floats(disparity, flat_index(disparity, clamp(y + down, 0, height - 1), x + across))
-                    low, high = minimum(low, where(value > NO_DISPARITY, value, own)), maximum(high, value)
-            near_jump = (high - low > _JUMP) & (own > NO_DISPARITY)
-            if not any_lane(near_jump):
-                store_lanes(medians, at, own)
-                continue
-
-            own_tones = load_ints(view.tones, at)
-            half_weight = floats(0.0)
-            count = 0
-            for row in range(y - span, y + span + 1, _MEDIAN_STRIDE):
-                for across in range(-span, span + 1 if 0 <= row < height else -span, _MEDIAN_STRIDE):
-                    other_at = flat_index(disparity, row, x + across)
-                    value = load_floats(disparity, other_at)
-                    weight = likeness(own_tones, load_ints(view.tones, other_at), settings.halving_distance)
-                    if other_at == at:
-                        weight = where(
-                            load_floats(left.states, at) == EXACT, settings.matched_weight, settings.filled_weight
-                        )
-                    values[count] = where(value > NO_DISPARITY, value, own)
-                    weights[count] = where(value > NO_DISPARITY, weight, 0.0)
-                    low, high = minimum(low, values[count]), maximum(high, values[count])
-                    half_weight += weights[count] * 0.5
-                    count += 1
-            while any_lane(near_jump & (low < high)):  # Bisect for the least value with half of the weight up to it.
-                middle = low + floats(ints((high - low) * 0.5))
-                weight = floats(0.0)
-                for sample in range(count):
-                    weight += where(values[sample] <= middle, weights[sample], 0.0)
-                is_enough = weight >= half_weight
-                low, high = where(is_enough, low, middle + 1.0), where(is_enough, middle, high)
-            store_lanes(medians, at, where(near_jump, high, own))

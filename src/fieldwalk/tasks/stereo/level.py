@@ -15,11 +15,8 @@ from fieldwalk.tasks.stereo.field import Labelled, Labeller
 from fieldwalk.tasks.stereo.filling import Side, from_behind
 from fieldwalk.tasks.stereo.layout import NO_DISPARITY, in_bands, new_map
 from fieldwalk.tasks.stereo.matching import find_candidates
-from fieldwalk.tasks.stereo.pyramid import View, shifted
+from fieldwalk.tasks.stereo.pyramid import MIN_SHIFT, View, shifted
 from fieldwalk.tasks.stereo.shortlists import NO_GUIDE, Guide, project
-
-MIN_OFFSET = 0.3
-"""In rows. Correcting a smaller offset would blur the right view more than it helps."""
 
 MIN_SIGNIFICANCE = 2.0
 """Of a level that shows that the pictures are a pair."""
@@ -96,7 +93,7 @@ def match_level(
     left, right = views
     shape = left.valid.shape
     width = shape[1]
-    if largest_offset(correction.offset, shape) >= MIN_OFFSET:
+    if largest_offset(correction.offset, shape) >= MIN_SHIFT:
         right = shifted(right, correction.offset, run)
     else:
         correction = correction._replace(offset=np.zeros(3))

@@ -47,9 +47,7 @@ class Selection(NamedTuple):
     """What a pixel of distance from the coarser level's answer adds to the score, up to `max_steps`."""
     max_steps: np.float32
     probe_above: np.float32
-    """A column whose best candidates have a higher mean score than this is probed."""
-    probe_gain: np.float32
-    """What a probe finds is tried if its cost is below this share of that score."""
+    """A column whose best candidates have a higher mean score than this is probed for a better one."""
 
 
 SELECTION = Selection(
@@ -58,7 +56,6 @@ SELECTION = Selection(
     per_step=np.float32(1.5),
     max_steps=np.float32(1.2),
     probe_above=np.float32(10),
-    probe_gain=np.float32(1),
 )
 
 
@@ -70,7 +67,14 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(
-    view: Features, other: Features, sign: int, guide: Guide, limits: tuple[int, int, int], width: int, run: Run, out: Candidates
+    view: Features,
+    other: Features,
+    sign: int,
+    guide: Guide,
+    limits: tuple[int, int, int],
+    width: int,
+    run: Run,
+    out: Candidates,
 ) -> None:
     """Fill `out` for `view`, whose pixel x matches x − `sign` · d in `other`.
 
@@ -244,7 +248,7 @@ def _search_tiles(
                     if score <= selection.probe_above:
                         continue
                     found, found_cost = probe(cost, view, other, sign, top + row, x, (low, high, shortlist[0], width))
-                    if found_cost >= selection.probe_gain * score:
+                    if found_cost >= score:
                         continue
                     for disparity in range(max(found - 1, low), min(found + 1, high) + 1):
                         is_new = True

@@ -1,8 +1,8 @@
-"""One view at each scale: halving it, and moving its rows to undo a vertical offset."""
+"""One view at each scale: halving it, and resampling it to undo a vertical offset or a roll."""
 
 from __future__ import annotations
 
-from math import floor
+from math import floor, hypot
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,9 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.run import Run
 from fieldwalk.tasks.stereo.layout import clamp, in_bands
+
+MIN_SHIFT = 0.3
+"""In pixels. Undoing a smaller one would blur a view more than it helps."""
 
 # The coarsest level is searched over every disparity, in time that grows as the square of its width.
 _TOP_WIDTH = 128
@@ -81,30 +84,53 @@ def _halve(first: int, stop: int, width: int, rows: Array, valid: Array, half: V
 
 
 def shifted(view: View, offset: Array, run: Run) -> View:
-    """`view`, in which pixel (y, x) is read from `offset` · (1, x, y) rows further down."""
-    moved = View(np.empty_like(view.colours), np.empty_like(view.valid))
-    in_bands(run, view.valid.shape, _shift_rows, view, offset, moved)
-    return moved
+    """`view`, in which pixel (y, x) is read from `offset` · (1, x, y) rows further down.
+
+    An offset that changes along the row is a roll by atan(offset[1]) about the middle, so columns are moved too.
+    """
+    height, width = shape = view.valid.shape
+    moves = [(offset, True)]
+    cosine = 1 / hypot(1, offset[1])
+    sine = offset[1] * cosine
+    if abs(sine) * height / 2 >= MIN_SHIFT:
+        at_corner = (1 - cosine) * (width - 1) / 2 + sine * (height - 1) / 2
+        moves.append((np.array([at_corner, cosine - 1, -sine]), False))
+    for amounts, is_vertical in moves:
+        moved = View(np.empty_like(view.colours), np.empty_like(view.valid))
+        in_bands(run, shape, _resample, view, amounts, is_vertical, moved)
+        view = moved
+    return view
+
+
+def roll_stretch(offset: Array) -> float:
+    """The part of `offset[2]` that its roll accounts for."""
+    return hypot(1, offset[1]) - 1
 
 
 @kernel
-def _shift_rows(first: int, stop: int, width: int, view: View, offset: Array, moved: View) -> None:
-    """Interpolate each column by Catmull and Rom's cubic, which blurs less than a line."""
+def _resample(first: int, stop: int, width: int, view: View, amounts: Array, is_vertical: bool, moved: View) -> None:
+    """Interpolate along one axis by Catmull and Rom's cubic, which blurs less than a line."""
     height, _, channels = view.colours.shape
+    last, stride = (height - 1, width) if is_vertical else (width - 1, 1)
+    colours, valid = view.colours.flat, view.valid.flat
+    half, one = np.float32(0.5), np.float32(1)
     for y in range(first, stop):
         for x in range(width):
-            place = y + offset[0] + offset[1] * x + offset[2] * y
-            row = floor(place)
-            t = np.float32(place - row)
-            half = np.float32(0.5)
-            weight_above = -half * t * (1 - t) * (1 - t)
-            weight_below = -half * t * t * (1 - t)
-            weight_lower = t + weight_above - weight_below - weight_below
-            weight_upper = 1 - weight_above - weight_below - weight_lower
-            above, upper = clamp(row - 1, 0, height - 1), clamp(row, 0, height - 1)
-            lower, below = clamp(row + 1, 0, height - 1), clamp(row + 2, 0, height - 1)
+            own, origin = (y, x) if is_vertical else (x, y * width)
+            place = own + amounts[0] + amounts[1] * x + amounts[2] * y
+            whole = floor(place)
+            t = np.float32(place - whole)
+            first_weight = -half * t * (one - t) * (one - t)
+            fourth_weight = -half * t * t * (one - t)
+            third_weight = t + first_weight - fourth_weight - fourth_weight
+            second_weight = one - first_weight - third_weight - fourth_weight
+            first_pixel = origin + stride * clamp(whole - 1, 0, last)
+            second_pixel = origin + stride * clamp(whole, 0, last)
+            third_pixel = origin + stride * clamp(whole + 1, 0, last)
+            fourth_pixel = origin + stride * clamp(whole + 2, 0, last)
             for channel in range(channels):
-                column = view.colours[:, x, channel]
-                inner = weight_upper * column[upper] + weight_lower * column[lower]
-                moved.colours[y, x, channel] = inner + weight_above * column[above] + weight_below * column[below]
-            moved.valid[y, x] = -1 < place < height and view.valid[upper if t < half else lower, x]
+                total = first_weight * colours[first_pixel * channels + channel]
+                total += second_weight * colours[second_pixel * channels + channel]
+                total += third_weight * colours[third_pixel * channels + channel]
+                moved.colours[y, x, channel] = total + fourth_weight * colours[fourth_pixel * channels + channel]
+            moved.valid[y, x] = -1 < place < last + 1 and valid[second_pixel if t < half else third_pixel]

@@ -49,6 +49,15 @@ def match_any_offset(views: tuple[View, View], correction: Correction, limits: t
     """The level matched over all of `limits`, at the vertical offset that gives the most evidence."""
     best = _match_and_align(views, correction, limits, run)
     clear_evidence = _CLEAR_EVIDENCE * best.textured
+    everything = every_disparity(best.shape[1])
+    if limits != everything and best.evidence.sum() < clear_evidence:
+        # Until it is undone, a roll moves matches out of any given range.
+        unlimited = match_any_offset(views, correction, everything, run)
+        if unlimited.correction.offset.any():
+            best = max(
+                best, match_level(views, unlimited.correction, limits, run), key=lambda level: level.significance
+            )
+        return best
     for rows in _TRIAL_OFFSETS:
         if best.evidence.sum() >= clear_evidence or 4 * abs(rows) > best.shape[0]:
             break

@@ -138,7 +138,9 @@ def probe(
             for across in range(PROBE_COLUMNS):
                 at, other_at = flat_index(view.census, y, x + across), flat_index(view.census, y, start + across)
                 census, tones = ints(view.census.flat[at]), ints(view.tones.flat[at])
-                total += match_cost(cost, census, tones, load_ints(other.census, other_at), load_ints(other.tones, other_at))
+                total += match_cost(
+                    cost, census, tones, load_ints(other.census, other_at), load_ints(other.tones, other_at)
+                )
         columns = lane_numbers() + start
         better = (total < lowest) & (columns <= last)
         lowest = where(better, total, lowest)
