@@ -1,6 +1,7 @@
 """Finds the constants of `stereo`'s confidence by maximum likelihood, and prints them for `tasks/stereo/confidence.py`.
 
-It uses the benchmark's five pairs that are not held out, three damaged copies of one, KITTI's sky and two rendered scenes.
+It uses the benchmark's five pairs that are not held out, three damaged copies of one of them, KITTI's sky, and two
+rendered scenes.
 """
 
 import sys
@@ -22,7 +23,7 @@ from stereo_scenes import Layer, render  # noqa: E402
 SAMPLES = 15_000
 SKY_ROWS = 130
 SKY_BLUE = 240
-DAMAGED_SHARE = 0.4  # A damaged or rendered pair has this share of a real one's samples.
+DAMAGED_SHARE = 0.3  # A damaged or rendered pair has this share of a real one's samples.
 
 
 def other_pairs(rng):

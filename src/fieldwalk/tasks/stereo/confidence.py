@@ -7,8 +7,8 @@
   nearest pixel whose texture fixes its disparity.
 - m is the posterior that the pixel's match is real. If it is not, the disparity that its neighbours lent it is still
   on the right surface with probability q.
-- The error on the right surface is normal. Its variance sums those of the fit, of the relief, of the drift from the
-  nearest texture, and of the rectification.
+- The error on the right surface is normal. Its variance sums those of the fit, of the relief and of the
+  rectification.
 """
 
 from typing import Any, NamedTuple
@@ -39,37 +39,35 @@ class ErrorModel(NamedTuple):
     # The log odds that a match is real: the prior, and the log likelihood ratio for a unit of each cue
     prior: float
     per_margin: float
+    per_wide_margin: float
     per_unmatched: float
-    per_support: float
-    evidence_scale: float
-    """Support counts for a match if its evidence is well above 0 on this scale, and against it if below."""
+    per_wide_elsewhere: float
     lent_is_right: float
+    """q"""
     # The variance, in squared pixels, for a unit of each cue
     per_fit_variance: float
     per_roughness: float
     per_wide_roughness: float
-    per_squared_distance: float
+    per_tilt_variance: float
     # The rate of jumps, for a unit of each cue
     per_elsewhere: float
-    per_wide_elsewhere: float
     per_width: float
     """The distance is a share of the width here, since a scene has as many objects at any resolution."""
 
 
 ERRORS = ErrorModel(
-    prior=5.4,
-    per_margin=0.13,
-    per_unmatched=-5.3,
-    per_support=3.7,
-    evidence_scale=0.0081,
-    lent_is_right=0.0031,
-    per_fit_variance=9.8,
-    per_roughness=5.3,
-    per_wide_roughness=0.26,
-    per_squared_distance=6.5e-06,
-    per_elsewhere=1.3,
-    per_wide_elsewhere=0.054,
-    per_width=2.6,
+    prior=2.6,
+    per_margin=0.31,
+    per_wide_margin=1.1,
+    per_unmatched=-3,
+    per_wide_elsewhere=-2.9,
+    lent_is_right=0.19,
+    per_fit_variance=0.25,
+    per_roughness=3.7,
+    per_wide_roughness=0.25,
+    per_tilt_variance=1.3,
+    per_elsewhere=1.2,
+    per_width=2.4,
 )
 
 
@@ -78,17 +76,16 @@ def probability_right(
 ) -> Array:
     """Given that the pictures are a pair."""
     distance = np.minimum(cues.distance, _MAX_DISTANCE)
-    log_odds = errors.prior + errors.per_margin * cues.margin
-    log_odds += errors.per_unmatched * cues.unmatched
-    log_odds += errors.per_support * cues.support * np.tanh(cues.evidence / errors.evidence_scale)
+    log_odds = errors.prior + errors.per_margin * cues.margin + errors.per_wide_margin * cues.wide_margin
+    log_odds += errors.per_unmatched * cues.unmatched + errors.per_wide_elsewhere * cues.wide_elsewhere
     real = expit(log_odds)
 
-    variance = errors.per_fit_variance * fit_variance + errors.per_squared_distance * distance**2 + tilt_variance
+    variance = errors.per_fit_variance * fit_variance + errors.per_tilt_variance * tilt_variance
     variance += errors.per_roughness * cues.roughness + errors.per_wide_roughness * cues.wide_roughness
     precise = erf(tolerance / np.sqrt(2 * variance))
 
-    jumps = errors.per_elsewhere * cues.elsewhere + errors.per_wide_elsewhere * cues.wide_elsewhere
-    jumps += errors.per_width * distance / width + cues.masked * distance / _MASKED_REACH
+    jumps = errors.per_elsewhere * cues.elsewhere + errors.per_width * distance / width
+    jumps += cues.masked * distance / _MASKED_REACH
     return np.exp(-jumps) * (real + (1 - real) * errors.lent_is_right) * precise
 
 

@@ -45,10 +45,8 @@ class Cues(NamedTuple):
     """The share of its like-coloured pixels that are on other surfaces."""
     unmatched: Array
     """The share of the wide window's surface that has no match."""
-    support: Array
-    """The share of the wide window that is on the same surface, and of the same colour."""
-    evidence: Array
-    """The wide window's mean evidence, as in `agreement`. It is 0 on blank areas."""
+    wide_margin: Array
+    """That window's margin, times the share of it that is on the same surface and of the same colour."""
     wide_roughness: Array
     wide_elsewhere: Array
     distance: Array
@@ -68,24 +66,19 @@ def measure_cues(left: Side, right: Features, disparity: Array, width: int, run:
     means = unpadded(window, width)
 
     in_bands(run, shape, _pool, left.features, disparity, pixels, 1, window)
-    margin = np.minimum(means[_NEARER], means[_FARTHER]).clip(_MIN_MARGIN, _MAX_MARGIN)
-    near = margin, means[_ROUGHNESS].copy(), means[_ELSEWHERE].copy()
+    near = _margin(means), means[_ROUGHNESS].copy(), means[_ELSEWHERE].copy()
     is_anchor = (means[_EVIDENCE] > _ANCHOR_EVIDENCE) & (means[_UNMATCHED] < _ANCHOR_UNMATCHED)
     is_anchor &= unpadded(left.states, width) <= CLOSE
     distance = np.where(is_anchor, np.float32(0), np.float32(np.inf))
     _spread_distances(distance)
 
     in_bands(run, shape, _pool, left.features, disparity, pixels, _WIDE_STRIDE, window)
-    return Cues(
-        *near,
-        means[_UNMATCHED],
-        means[_SUPPORT],
-        means[_EVIDENCE],
-        means[_ROUGHNESS],
-        means[_ELSEWHERE],
-        distance,
-        masked,
-    )
+    wide = means[_UNMATCHED], _margin(means) * means[_SUPPORT], means[_ROUGHNESS], means[_ELSEWHERE]
+    return Cues(*near, *wide, distance, masked)
+
+
+def _margin(means: Array) -> Array:
+    return np.minimum(means[_NEARER], means[_FARTHER]).clip(_MIN_MARGIN, _MAX_MARGIN)
 
 
 @inline
