@@ -15,6 +15,7 @@ class Layer(NamedTuple):
     per_column: float = 0.0
     contrast: float = 1.0
     """0 for a blank one."""
+    tint: Any = 0.0
 
 
 def texture(shape, rng):
@@ -39,9 +40,8 @@ def render(shape, layers, noise=0.005, seed=0):
         # A right pixel shows the layer's column x whose x − disparity is its own. That may be beyond the left view.
         seen = (columns + layer.disparity + layer.per_row * rows) / (1 - layer.per_column)
         first, stop = min(int(np.floor(seen.min())), 0), max(int(seen.max()) + 2, width)
-        colours = layer.contrast * (texture((height, stop - first), rng) - 0.5) + rng.uniform(0.35, 0.65, 3).astype(
-            "f4"
-        )
+        mean_colour = (rng.uniform(0.35, 0.65, 3) + layer.tint).astype(np.float32)
+        colours = mean_colour + layer.contrast * (texture((height, stop - first), rng) - 0.5)
         covered = np.zeros(shape, bool)
         covered[layer.where] = True
         views[0][covered] = colours[:, -first : width - first][covered]

@@ -130,6 +130,15 @@ def test_a_blank_sky_gives_no_negative_disparity_and_little_confidence():
     assert result.confidence[130:, 40:].mean() > 0.9
 
 
+def test_one_small_object_on_a_blank_ground_is_a_pair():
+    chip = np.s_[100:124, 300:324]
+    left, right, truth = render((200, 400), [Layer(0, contrast=0), Layer(40, chip)])
+    result = fw.stereo(left, right)
+    assert share_right(result, truth, chip) > 0.9
+    assert result.disparities[1] < 60
+    assert result.confidence[:, :150].mean() < 0.2
+
+
 def test_a_small_negative_disparity_is_found():
     left, right, truth = render((100, 600), [Layer(-2.5), Layer(9, np.s_[20:70, 200:300])])
     assert share_right(fw.stereo(left, right), truth) > 0.98
@@ -169,6 +178,13 @@ def test_pictures_that_are_no_pair_are_refused_or_have_no_confidence():
     missed = fw.stereo(left, right, (60, 90))
     assert share_right(missed, truth) == 0
     assert missed.confidence.mean() < 0.05
+
+
+def test_a_very_noisy_pair():
+    left, right, truth = small_motorcycle()
+    noise = np.random.default_rng(0).normal(0, 20, (2, *left.shape))
+    result = fw.stereo(left + noise[0], right + noise[1])
+    assert (abs(result.disparity - truth)[np.isfinite(truth)] > 2).mean() < 0.15
 
 
 def test_one_answer_on_any_number_of_threads():

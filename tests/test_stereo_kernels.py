@@ -163,6 +163,7 @@ def test_agreement_is_by_connected_patches():
     expected = np.where(agreed, np.where(stray, agreement.STRAY, mismatch), agreement.UNMATCHED)
     assert len(set(expected)) == 4
     assert np.array_equal(unpadded(found.states, WIDTH).ravel(), expected)
+    assert np.array_equal(unpadded(found.trusted, WIDTH).ravel(), trusted)
     assert found.evidence == pytest.approx(np.bincount(disparity.ravel(), evidence * trusted, 10), abs=1e-3)
 
 
@@ -178,17 +179,21 @@ def test_the_two_medians():
         weights = 0.5 ** (abs(colours - colours[y, x]).sum(axis=-1) / medians.MEDIAN.halving_distance)
         weights[y, x] = medians.MEDIAN.matched_weight
         weighted[y, x] = np.quantile(disparity[near], 0.5, weights=weights[near], method="inverted_cdf")
-    assert np.array_equal(unpadded(found, WIDTH)[:, 1:-1], ndimage.median_filter(weighted, 3)[:, 1:-1])
+    assert np.array_equal(unpadded(found, WIDTH), ndimage.median_filter(weighted, 3))
 
 
 def test_an_occlusion_takes_the_disparity_of_its_own_colour():
     """Through a slot that the right view cannot see into, both ends of each row are on the near surface."""
-    layers = [Layer(4, contrast=0.4), Layer(24, np.s_[20:50, 30:70]), Layer(24, np.s_[20:50, 80:130])]
+    layers = [
+        Layer(4, tint=(0.3, 0, -0.3)),
+        Layer(24, np.s_[20:50, 30:70]),
+        Layer(24, np.s_[20:50, 80:130]),
+    ]
     left, right, truth = render((70, 150), layers, seed=1)
     result = fw.stereo(left, right)
     slot = np.s_[20:50, 71:79]  # Without the columns whose features straddle its sides
     assert result.occluded[slot].mean() > 0.8
-    assert (abs(result.disparity - truth)[slot] < 1).mean() > 0.7
+    assert (abs(result.disparity - truth)[slot] < 1).mean() > 0.7  # The ends of the rows give 0.
 
 
 def test_distances_are_those_of_eight_connected_paths():

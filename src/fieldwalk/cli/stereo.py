@@ -9,6 +9,7 @@ from typer import Argument, Option
 import fieldwalk as fw
 from fieldwalk.cli.images import Confidence, Mask
 from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.io.atomic import suffix_of
 from fieldwalk.io.suffixes import POINT_CLOUDS, QUANTITIES
 
 
@@ -55,7 +56,8 @@ def stereo(
     )
     result = fw.stereo(like.colours, other.colours, count_or_range, mask=masks, **job.options)
 
-    results.write_quantity(output, result.disparity, like, result.valid, "disparity")
+    shown = result.without_outliers() if suffix_of(output) == ".png" else result.disparity
+    results.write_quantity(output, shown, like, result.valid, "disparity")
     if confidence:
         results.write_probability(confidence, result.confidence, like, result.valid, "confidence")
     if kitti:

@@ -38,8 +38,12 @@ PATCHES = PatchRules(min_pixels=60, small_evidence=3.0, per_small_pixel=0.1, tru
 class Agreement(NamedTuple):
     states: Array
     """A uint8 map of `EXACT` to `UNMATCHED`."""
+    trusted: Array
+    """A uint8 map that is 1 in the patches whose evidence is more than chance."""
     evidence: Array
     """That of the trusted patches, at each disparity from the least that was allowed."""
+    best_patch: float
+    """The greatest of those patches' evidence over the root of its size."""
 
 
 def check_agreement(
@@ -58,8 +62,9 @@ def check_agreement(
     runs = _Runs(*np.empty((5, most), np.int32), *np.empty((2, most), np.float32))
     evidence = np.zeros(high - low + 1)
     count = _find_runs(disparity, other_disparity, view.tones, other.tones, sign, width, states, runs)
-    _judge_patches(runs, count, states.ravel(), low, evidence, PATCHES)
-    return Agreement(states, evidence)
+    trusted = np.zeros_like(states)
+    best_patch = _judge_patches(runs, count, states.ravel(), trusted.ravel(), low, evidence, PATCHES)
+    return Agreement(states, trusted, evidence, best_patch)
 
 
 def textured_pixels(view: Features, width: int) -> float:
@@ -155,7 +160,10 @@ def _find_runs(
 
 
 @kernel
-def _judge_patches(runs: _Runs, count: int, states: Array, low: int, evidence: Array, rules: PatchRules) -> None:
+def _judge_patches(
+    runs: _Runs, count: int, states: Array, trusted: Array, low: int, evidence: Array, rules: PatchRules
+) -> float:
+    """Mark the stray and trusted patches, sum the latter's evidence, and return `Agreement.best_patch`."""
     for run in range(count):  # A parent comes before its children.
         root = runs.parents[run] = runs.parents[runs.parents[run]]
         if root == run:
@@ -163,11 +171,16 @@ def _judge_patches(runs: _Runs, count: int, states: Array, low: int, evidence: A
             runs.totals[root] = 0
         runs.sizes[root] += runs.stops[run] - runs.starts[run]
         runs.totals[root] += runs.evidence[run]
+    best_patch = 0.0
     for run in range(count):
         root = runs.parents[run]
         if runs.totals[root] >= rules.trusted_evidence:
             evidence[runs.disparities[run] - low] += runs.evidence[run]
+            trusted[runs.starts[run] : runs.stops[run]] = 1
+            if root == run:
+                best_patch = max(best_patch, runs.totals[root] / runs.sizes[root] ** 0.5)
             continue
         size = runs.sizes[root]
         if size < rules.min_pixels and runs.totals[root] < rules.small_evidence + rules.per_small_pixel * size:
             states[runs.starts[run] : runs.stops[run]] = STRAY
+    return best_patch

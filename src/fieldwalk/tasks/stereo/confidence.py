@@ -7,8 +7,8 @@
   nearest pixel whose texture fixes its disparity.
 - m is the posterior that the pixel's match is real. If it is not, the disparity that its neighbours lent it is still
   on the right surface with probability q.
-- The error on the right surface is normal. Its variance sums those of the fit, of the relief and of the
-  rectification.
+- The error on the right surface is normal. Its variance sums those of the fit, of the relief, of the
+  rectification, and of the drift from the nearest texture.
 """
 
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ _LOG_ODDS_PER_SIGNIFICANCE = 4.0  # Of being a pair. They are even where a pair 
 _PIXELS_PER_TASK = 2**15
 # In pixels. What a mask hides may be any object, near or far, so a surface is only trusted this far into it.
 _MASKED_REACH = 8.0
+_SLOPE_ERROR = 0.012  # In pixels of disparity for each pixel that a surface is carried beyond its last texture
 _MAX_DISTANCE = 1e6  # Stands for having no anchor at all.
 
 
@@ -56,18 +57,18 @@ class ErrorModel(NamedTuple):
 
 
 ERRORS = ErrorModel(
-    prior=2.6,
-    per_margin=0.31,
-    per_wide_margin=1.1,
-    per_unmatched=-3,
-    per_wide_elsewhere=-2.9,
-    lent_is_right=0.19,
+    prior=2.1,
+    per_margin=0.36,
+    per_wide_margin=1.2,
+    per_unmatched=-2.8,
+    per_wide_elsewhere=-3,
+    lent_is_right=0.3,
     per_fit_variance=0.25,
     per_roughness=3.7,
-    per_wide_roughness=0.25,
-    per_tilt_variance=1.3,
+    per_wide_roughness=0.26,
+    per_tilt_variance=1.8,
     per_elsewhere=1.2,
-    per_width=2.4,
+    per_width=1.2,
 )
 
 
@@ -82,6 +83,7 @@ def probability_right(
 
     variance = errors.per_fit_variance * fit_variance + errors.per_tilt_variance * tilt_variance
     variance += errors.per_roughness * cues.roughness + errors.per_wide_roughness * cues.wide_roughness
+    variance += np.square(_SLOPE_ERROR * distance)
     precise = erf(tolerance / np.sqrt(2 * variance))
 
     jumps = errors.per_elsewhere * cues.elsewhere + errors.per_width * distance / width
@@ -97,7 +99,7 @@ def observations(match: Match, run: Run) -> tuple[Cues, Array, Array]:
     """
     height, width = match.labelled.model.shape
     left, right = match.left, match.right
-    cues = measure_cues(left, right.features, match.surface.disparity, width, run)
+    cues = measure_cues(left.features, right.features, match.trusted, match.surface.disparity, width, run)
     _, per_column, per_row = remaining_offset(sampled_matches(left), left.features, right.features, width)
     per_row += match.offset[2] - roll_stretch(match.offset)
     from_roll = np.square(per_column * (np.arange(height) - height / 2), dtype=np.float32)

@@ -11,9 +11,8 @@ from fieldwalk.compute.lanes import absolute, floats, ints, lane_numbers, maximu
 from fieldwalk.compute.memory import load_ints
 from fieldwalk.compute.narrow import gather_ints, load_floats, store_lanes
 from fieldwalk.compute.run import Run
-from fieldwalk.tasks.stereo.agreement import BLANK_GRADIENT, CLOSE, MIN_CORRELATION
+from fieldwalk.tasks.stereo.agreement import BLANK_GRADIENT, MIN_CORRELATION
 from fieldwalk.tasks.stereo.features import COST, Features, MatchCost, gradient, likeness, match_cost
-from fieldwalk.tasks.stereo.filling import Side
 from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, flat_index, in_bands, unpadded
 
 _REACH = 3  # A window has 7 × 7 samples.
@@ -24,7 +23,7 @@ _RIVAL_STEP = 2  # In pixels: the nearest disparity that would be wrong. It is a
 # A pixel's margin counts only between these costs, since neighbouring pixels' costs are far from independent.
 _MIN_MARGIN = -3.0
 _MAX_MARGIN = 8.0
-# An anchor is a matched pixel whose near window has this much evidence for each pixel, and few unmatched ones.
+# An anchor is a trusted pixel whose near window has this much evidence for each pixel, and few unmatched ones.
 _ANCHOR_EVIDENCE = 0.04
 _ANCHOR_UNMATCHED = 0.3
 _DIAGONAL = 2**0.5
@@ -44,7 +43,7 @@ class Cues(NamedTuple):
     elsewhere: Array
     """The share of its like-coloured pixels that are on other surfaces."""
     unmatched: Array
-    """The share of the wide window's surface that has no match."""
+    """The share of the wide window's surface that has no trusted match."""
     wide_margin: Array
     """That window's margin, times the share of it that is on the same surface and of the same colour."""
     wide_roughness: Array
@@ -55,24 +54,24 @@ class Cues(NamedTuple):
     """Boolean: whether the match falls on the right view's no-data."""
 
 
-def measure_cues(left: Side, right: Features, disparity: Array, width: int, run: Run) -> Cues:
+def measure_cues(left: Features, right: Features, trusted: Array, disparity: Array, width: int, run: Run) -> Cues:
     """Of the left view's float32 map."""
     shape = len(disparity), width
     pixels = np.zeros((_PIXEL_MAPS, *disparity.shape), np.float32)
     masked = np.zeros(disparity.shape, np.uint8)
-    in_bands(run, shape, _measure_pixels, COST, left, right, disparity, pixels, masked)
+    in_bands(run, shape, _measure_pixels, COST, left, right, trusted, disparity, pixels, masked)
     masked = unpadded(masked, width).view(bool)
     window = np.empty((_ELSEWHERE + 1, *disparity.shape), np.float32)
     means = unpadded(window, width)
 
-    in_bands(run, shape, _pool, left.features, disparity, pixels, 1, window)
+    in_bands(run, shape, _pool, left, disparity, pixels, 1, window)
     near = _margin(means), means[_ROUGHNESS].copy(), means[_ELSEWHERE].copy()
     is_anchor = (means[_EVIDENCE] > _ANCHOR_EVIDENCE) & (means[_UNMATCHED] < _ANCHOR_UNMATCHED)
-    is_anchor &= unpadded(left.states, width) <= CLOSE
+    is_anchor &= unpadded(trusted, width) == 1
     distance = np.where(is_anchor, np.float32(0), np.float32(np.inf))
     _spread_distances(distance)
 
-    in_bands(run, shape, _pool, left.features, disparity, pixels, _WIDE_STRIDE, window)
+    in_bands(run, shape, _pool, left, disparity, pixels, _WIDE_STRIDE, window)
     wide = means[_UNMATCHED], _margin(means) * means[_SUPPORT], means[_ROUGHNESS], means[_ELSEWHERE]
     return Cues(*near, *wide, distance, masked)
 
@@ -93,8 +92,9 @@ def _measure_pixels(
     stop: int,
     width: int,
     cost: MatchCost,
-    left: Side,
+    left: Features,
     right: Features,
+    trusted: Array,
     disparity: Array,
     pixels: Array,
     masked: Array,
@@ -106,19 +106,19 @@ def _measure_pixels(
             # Beyond the picture, a column stays far enough into the padding that its rivals are there too.
             place = minimum(maximum(place, -1 - _RIVAL_STEP), width + _RIVAL_STEP)
             columns = ints(place + (PAD + 0.5)) - PAD
-            own = _cost_at(cost, left.features, right, row, x, columns)
-            nearer = _cost_at(cost, left.features, right, row, x, columns - _RIVAL_STEP)
-            farther = _cost_at(cost, left.features, right, row, x, columns + _RIVAL_STEP)
+            own = _cost_at(cost, left, right, row, x, columns)
+            nearer = _cost_at(cost, left, right, row, x, columns - _RIVAL_STEP)
+            farther = _cost_at(cost, left, right, row, x, columns + _RIVAL_STEP)
             store_lanes(pixels[_NEARER], row + x, nearer - own)
             store_lanes(pixels[_FARTHER], row + x, farther - own)
 
-            a, b = gradient(load_ints(left.features.tones, row + x)), gradient(gather_ints(right.tones, row, columns))
+            a, b = gradient(load_ints(left.tones, row + x)), gradient(gather_ints(right.tones, row, columns))
             power = a * a + b * b
             evidence = (a * b * 2.0 - power * MIN_CORRELATION) / (power + BLANK_GRADIENT)
             lacks_data = gather_ints(right.census, row, columns) < 0
             store_lanes(pixels[_EVIDENCE], row + x, where(lacks_data, 0.0, evidence))
             store_lanes(masked, row + x, where(lacks_data & (columns >= 0) & (columns < width), 1.0, 0.0))
-            store_lanes(pixels[_UNMATCHED], row + x, where(load_floats(left.states, row + x) > CLOSE, 1.0, 0.0))
+            store_lanes(pixels[_UNMATCHED], row + x, 1.0 - load_floats(trusted, row + x))
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.tasks.stereo.agreement import check_agreement, textured_pixels
+from fieldwalk.tasks.stereo.agreement import Agreement, check_agreement, textured_pixels
 from fieldwalk.tasks.stereo.alignment import largest_offset, remaining_offset, sampled_matches
 from fieldwalk.tasks.stereo.exposure import Curves, matching_curves
 from fieldwalk.tasks.stereo.features import features_of
@@ -21,6 +21,7 @@ from fieldwalk.tasks.stereo.shortlists import NO_GUIDE, Guide, project
 MIN_SIGNIFICANCE = 2.0
 """Of a level that shows that the pictures are a pair."""
 
+_CHANCE_PATCH = 2.7  # About the usual `Agreement.best_patch` of unrelated pictures
 _MIN_MATCHES = 200  # To compare exposures
 
 
@@ -43,21 +44,25 @@ class Level(NamedTuple):
     labelled: Labelled
     """The left view's field."""
     cheapest: tuple[Array, Array]
+    trusted: Array
+    """As in the left view's `Agreement`."""
     low: int
     """The least disparity that was allowed."""
     evidence: Array
     """That of the left view's trusted patches, at each disparity from `low`."""
     textured: float
     """About how many of its pixels could have given evidence."""
+    significance: float
+    """The evidence of the whole view or of its best patch, over that of unrelated pictures."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.views[0].valid.shape
 
     @property
-    def significance(self) -> float:
-        """The evidence over its scale under chance. Unrelated pictures give less than about 1."""
-        return float(self.evidence.sum()) / sqrt(self.textured + 1)
+    def evidence_share(self) -> float:
+        """The evidence for each textured pixel. It is 1/2 if the views are equal."""
+        return float(self.evidence.sum()) / (self.textured + 1)
 
     def guides(self, run: Run) -> tuple[Guide, Guide]:
         """For each view at the next finer level."""
@@ -113,12 +118,24 @@ def match_level(
     labelled = label(0, guides[0]._replace(seen=seen))
     maps = labelled.disparity, right_labelled.disparity
 
-    def check(side: int) -> tuple[Side, Array]:
+    def check(side: int) -> Agreement:
         pair = maps[side], maps[1 - side], features[side], features[1 - side]
-        states, evidence = check_agreement(*pair, 1 - 2 * side, limits, width)
-        return Side(features[side], maps[side], states), evidence
+        return check_agreement(*pair, 1 - 2 * side, limits, width)
 
-    (left_side, evidence), (right_side, _) = run.pool.map(check, (0, 1))
-    cheapest = labelled.cheapest, right_labelled.cheapest
+    agreements = run.pool.map(check, (0, 1))
+    left_side, right_side = (Side(features[side], maps[side], agreements[side].states) for side in (0, 1))
+    _, trusted, evidence, best_patch = agreements[0]
     textured = textured_pixels(features[0], width)
-    return Level(views, correction, left_side, right_side, labelled, cheapest, limits[0], evidence, textured)
+    return Level(
+        views=views,
+        correction=correction,
+        left=left_side,
+        right=right_side,
+        labelled=labelled,
+        cheapest=(labelled.cheapest, right_labelled.cheapest),
+        trusted=trusted,
+        low=limits[0],
+        evidence=evidence,
+        textured=textured,
+        significance=max(evidence.sum() / sqrt(textured + 1), best_patch / _CHANCE_PATCH),
+    )

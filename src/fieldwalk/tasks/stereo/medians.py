@@ -100,13 +100,10 @@ def _middle(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 @inline
 def _sorted_row(disparity: Array, at: int, stand_in: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Of the three pixels round `at`, in which `stand_in` replaces no-data."""
+    """Of the three pixels round `at`. No-data is replaced by the middle one, or failing that by `stand_in`."""
     a, b, c = load_floats(disparity, at - 1), load_floats(disparity, at), load_floats(disparity, at + 1)
-    a, b, c = (
-        where(a > NO_DISPARITY, a, stand_in),
-        where(b > NO_DISPARITY, b, stand_in),
-        where(c > NO_DISPARITY, c, stand_in),
-    )
+    b = where(b > NO_DISPARITY, b, stand_in)
+    a, c = where(a > NO_DISPARITY, a, b), where(c > NO_DISPARITY, c, b)
     return minimum(minimum(a, b), c), _middle(a, b, c), maximum(maximum(a, b), c)
 
 

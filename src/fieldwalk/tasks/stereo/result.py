@@ -22,6 +22,7 @@ from fieldwalk.tasks.stereo.confidence import confidence_of
 from fieldwalk.tasks.stereo.field import PASSES
 from fieldwalk.tasks.stereo.layout import unpadded
 
+_OUTLIER_SHARE = 0.001
 _TOLERANCE = 1  # In pixels: the error up to which a disparity counts as right
 
 
@@ -154,10 +155,15 @@ class Stereo(Displayed):
             "stopped": self.stopped,
         }
 
+    def without_outliers(self) -> Array:
+        """`disparity`, clipped to its middle 99.8%, so that a few wild values do not use up a colour scale."""
+        low, high = np.nanquantile(self.disparity, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]).astype(np.float32)
+        return self.disparity.clip(low, high)
+
     def panels(self) -> list[Panel]:
         return [
             Panel("Left image", self.picture, "picture"),
-            Panel("Disparity", self.disparity, "quantity"),
+            Panel("Disparity", self.without_outliers(), "quantity"),
             confidence_panel(self.confidence),
         ]
 

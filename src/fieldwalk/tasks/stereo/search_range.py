@@ -13,7 +13,7 @@ from fieldwalk.tasks.stereo.pyramid import View
 _MAX_DEPTH_SHARE = 0.75
 _END_EVIDENCE = 4.0  # So much evidence at each end of the range is put down to chance.
 # The evidence for each textured pixel that shows a pair to be well matched, so that no other offset is tried
-_CLEAR_EVIDENCE = 0.08
+_CLEAR_SHARE = 0.08
 _TRIAL_OFFSETS = (2, -2, 4, -4)  # In rows. From within about one of the truth, the offset can be measured.
 _MAX_OFFSET_ERROR = 0.4  # In rows. A level that was matched with more is matched again.
 _MAX_OFFSET_STEPS = 3
@@ -48,9 +48,8 @@ def trusted_range(level: Level) -> tuple[int, int] | None:
 def match_any_offset(views: tuple[View, View], correction: Correction, limits: tuple[int, int], run: Run) -> Level:
     """The level matched over all of `limits`, at the vertical offset that gives the most evidence."""
     best = _match_and_align(views, correction, limits, run)
-    clear_evidence = _CLEAR_EVIDENCE * best.textured
     everything = every_disparity(best.shape[1])
-    if limits != everything and best.evidence.sum() < clear_evidence:
+    if limits != everything and best.evidence_share < _CLEAR_SHARE:
         # Until it is undone, a roll moves matches out of any given range.
         unlimited = match_any_offset(views, correction, everything, run)
         if unlimited.correction.offset.any():
@@ -59,7 +58,7 @@ def match_any_offset(views: tuple[View, View], correction: Correction, limits: t
             )
         return best
     for rows in _TRIAL_OFFSETS:
-        if best.evidence.sum() >= clear_evidence or 4 * abs(rows) > best.shape[0]:
+        if best.evidence_share >= _CLEAR_SHARE or 4 * abs(rows) > best.shape[0]:
             break
         trial = _match_and_align(views, correction._replace(offset=np.array([rows, 0.0, 0.0])), limits, run)
         if trial.significance > max(best.significance, MIN_SIGNIFICANCE):

@@ -107,7 +107,8 @@ def _compare_row(
     """At each matched pixel, the left view's brightness less the right one's, and their mean slope. Elsewhere 0."""
     row = flat_index(disparity, y, 0)
     for x in range(0, width, WIDTH):
-        place = minimum(maximum(floats(lane_numbers() + x) - load_floats(disparity, row + x), 0.0), width - 1)
+        wanted_place = floats(lane_numbers() + x) - load_floats(disparity, row + x)
+        place = minimum(maximum(wanted_place, 0.0), width - 1)
         columns = ints(place)
         fraction = place - floats(columns)
         before = brightness(gather_ints(right.tones, row, columns))
@@ -115,7 +116,8 @@ def _compare_row(
         difference = brightness(load_ints(left.tones, row + x)) - (before + (after - before) * fraction)
         own_slope = brightness(load_ints(left.tones, row + x + 1)) - brightness(load_ints(left.tones, row + x - 1))
         has_neighbours = (load_ints(left.census, row + x - 1) | load_ints(left.census, row + x + 1)) >= 0
-        usable = (load_floats(states, row + x) <= CLOSE) & has_neighbours
+        in_view = (place == wanted_place) & (gather_ints(right.census, row, columns) >= 0)
+        usable = (load_floats(states, row + x) <= CLOSE) & has_neighbours & in_view
         store_lanes(differences, PAD + x, where(usable, difference, 0.0))
         store_lanes(slopes, PAD + x, where(usable, own_slope * 0.25 + (after - before) * 0.5, 0.0))
 
