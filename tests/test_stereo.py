@@ -108,6 +108,12 @@ def test_a_slanted_surface_is_no_staircase(per_row, per_column):
     assert np.quantile(abs(errors), 0.9) < 0.3  # Whole disparities give 0.45.
 
 
+@pytest.mark.parametrize("per_column", [-0.06, 0.08])
+def test_a_slanted_wall_goes_on_beyond_the_other_view(per_column):
+    left, right, truth = render((60, 300), [Layer(50, per_column=per_column)])
+    assert share_right(fw.stereo(left, right), truth, np.s_[:, :50]) > 0.9
+
+
 @pytest.mark.parametrize("disparity", [0, 240, -240])
 def test_the_range_is_found_for_any_overlap_and_confidence_ends_with_it(disparity):
     card = np.s_[20:60, 260:290] if disparity >= 0 else np.s_[20:60, 10:40]

@@ -15,7 +15,9 @@ from fieldwalk.tasks.stereo.alignment import at_twice_the_size
 from fieldwalk.tasks.stereo.exposure import matching_curves, sampled_colours, spreading_curves
 from fieldwalk.tasks.stereo.field import Labelled
 from fieldwalk.tasks.stereo.filling import Side, fill_unmatched
+from fieldwalk.tasks.stereo.layout import unpadded
 from fieldwalk.tasks.stereo.level import MIN_SIGNIFICANCE, Correction, match_level
+from fieldwalk.tasks.stereo.margin import slant_margin
 from fieldwalk.tasks.stereo.medians import filter_by_medians
 from fieldwalk.tasks.stereo.noise import blurred, is_drowned
 from fieldwalk.tasks.stereo.pyramid import View, pyramid
@@ -170,6 +172,7 @@ class _Descent:
         whole = fill_unmatched(left, right, width, run)
         filter_by_medians(whole, left, width, run)
         surface = refine(whole, left.states, left.features, right.features, width, run)
+        slant_margin(unpadded(surface.disparity, width))
         return Match(
             left, right, level.trusted, level.labelled, surface, limits, level.correction.offset, self._significance
         )

@@ -59,16 +59,16 @@ class ErrorModel(NamedTuple):
 ERRORS = ErrorModel(
     prior=2.1,
     per_margin=0.36,
-    per_wide_margin=1.2,
-    per_unmatched=-2.8,
-    per_wide_elsewhere=-3,
-    lent_is_right=0.3,
-    per_fit_variance=0.25,
-    per_roughness=3.7,
-    per_wide_roughness=0.26,
+    per_wide_margin=1.1,
+    per_unmatched=-2.6,
+    per_wide_elsewhere=-3.1,
+    lent_is_right=0.28,
+    per_fit_variance=0.24,
+    per_roughness=3.5,
+    per_wide_roughness=0.27,
     per_tilt_variance=1.8,
     per_elsewhere=1.2,
-    per_width=1.2,
+    per_width=0.74,
 )
 
 
