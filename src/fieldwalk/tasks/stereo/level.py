@@ -105,17 +105,17 @@ def match_level(
     views = left, right
     features = features_of(left, correction.left_curves, run), features_of(right, correction.right_curves, run)
 
-    labeller = Labeller(shape, run)
-
-    def label(side: int, guide: Guide) -> Labelled:
+    def label(labeller: Labeller, side: int, guide: Guide) -> Labelled:
         own, other = features[side], features[1 - side]
         find_candidates(own, other, 1 - 2 * side, guide, (*limits, budget), width, run, out=labeller.candidates)
         return labeller.label(own, views[side].valid)
 
-    right_labelled = label(1, guides[1])
+    labeller = Labeller(shape, run)
+    right_labelled = label(labeller, 1, guides[1])
     seen = new_map(shape, np.int16, NO_DISPARITY)
     in_bands(run, shape, project, right_labelled.disparity, -1, seen)
-    labelled = label(0, guides[0]._replace(seen=seen))
+    labelled = label(labeller, 0, guides[0]._replace(seen=seen))
+    del labeller, seen  # With its messages, which are the largest arrays
     maps = labelled.disparity, right_labelled.disparity
 
     def check(side: int) -> Agreement:
