@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH
 from fieldwalk.compute.memory import aligned_zeros, buffer
 from fieldwalk.compute.random import scramble, seed_streams
@@ -46,6 +46,13 @@ class _Workspace(NamedTuple):
     """`scratch` viewed as uint64, for seeding the random streams."""
     task_energies: Array
     """The part of the energy that each task of a sweep found."""
+
+
+@inline
+def _evens_then_odds(turn: int, n_tasks: int) -> int:
+    """The task to take at a turn. Neighbouring columns share cache lines, so their tasks should not run together."""
+    n_evens = (n_tasks + 1) // 2
+    return 2 * turn if turn < n_evens else 2 * (turn - n_evens) + 1
 
 
 @kernel
@@ -82,7 +89,7 @@ def _sweeps(
         for phase in range(schedule.rounds[round_number], schedule.rounds[round_number + 1]):
             n_tasks = schedule.phases[phase + 1] - schedule.phases[phase]
             while task < phase_start + n_tasks:
-                scheduled = schedule.phases[phase] + task - phase_start
+                scheduled = schedule.phases[phase] + _evens_then_odds(task - phase_start, n_tasks)
                 task_energy = 0.0
                 for batch in range(schedule.tasks[scheduled], schedule.tasks[scheduled + 1]):
                     if not await_tasks(task_counters, phase_start):
