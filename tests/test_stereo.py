@@ -233,3 +233,21 @@ def test_bad_pairs_are_named():
 
 def test_a_single_pixel():
     assert fw.stereo([[1.0]], [[1.0]], disparities=4).confidence.shape == (1, 1)
+
+
+def test_a_repeating_pattern_is_doubted_unless_the_range_holds_one_repeat():
+    wall = np.tile(samples.gravel()[:96, :24], (1, 18))
+    left, right = wall[:, :400], wall[:, 31:431]
+    for disparities, repeats in (((20, 40), 1), ((20, 60), 2), ((0, 90), 4)):
+        confidence = fw.stereo(left, right, disparities).confidence[:, 150:350]
+        assert np.median(confidence) == pytest.approx(1 / repeats, abs=0.05)
+    assert np.median(fw.stereo(left, right).confidence) < 0.3
+
+
+def test_a_repeating_pattern_casts_no_doubt_on_the_rest():
+    left, right, _ = render((160, 400), [Layer(6)])
+    board = 200 * (np.indices((80, 200)) // 8).sum(axis=0)[..., None] % 400
+    left[80:, 150:350] = right[80:, 120:320] = board
+    confidence = fw.stereo(left, right).confidence
+    assert confidence[96:, 180:320].mean() < 0.3
+    assert confidence[:48, 16:].mean() > 0.95

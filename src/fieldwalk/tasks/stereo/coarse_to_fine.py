@@ -39,6 +39,8 @@ class Match(NamedTuple):
     surface: Surface
     limits: tuple[int, int]
     """Those that the maps' disparities are to be clipped to."""
+    possible: tuple[int, int]
+    """Those that the truth is known to be within: as given, or up to the width."""
     offset: Array
     significance: float
     """The greatest of any level."""
@@ -169,10 +171,10 @@ class _Descent:
             left.states[is_lucky & (left.states <= CLOSE)] = STRAY
             floor = self._least - 1 if self._least < 0 else 0
             limits = floor, max(high, floor)
+        possible = self._limits or (limits[0], width)
         whole = fill_unmatched(left, right, width, run)
         filter_by_medians(whole, left, width, run)
         surface = refine(whole, left.states, left.features, right.features, width, run)
         slant_margin(unpadded(surface.disparity, width))
-        return Match(
-            left, right, level.trusted, level.labelled, surface, limits, level.correction.offset, self._significance
-        )
+        offset = level.correction.offset
+        return Match(left, right, level.trusted, level.labelled, surface, limits, possible, offset, self._significance)

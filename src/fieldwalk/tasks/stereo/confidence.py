@@ -1,8 +1,9 @@
 """The probability that each disparity is right, when any pixel, and the pair itself, may have no match.
 
-    P(right) = P(pair) · P(surface) · (m + (1 − m) · q) · P(|error| < tolerance)
+    P(right) = P(pair) · P(repeat) · P(surface) · (m + (1 − m) · q) · P(|error| < tolerance)
 
 - P(pair) is the posterior that the pictures show one scene.
+- P(repeat) is that of the right repeat of a pattern: 1 / (1 + the odds of its rivals).
 - P(surface) is that of no jump, either between the pixel and its like-coloured neighbours or on the way from the
   nearest pixel whose texture fixes its disparity.
 - m is the posterior that the pixel's match is real. If it is not, the disparity that its neighbours lent it is still
@@ -25,6 +26,7 @@ from fieldwalk.tasks.stereo.cues import Cues, measure_cues
 from fieldwalk.tasks.stereo.layout import unpadded
 from fieldwalk.tasks.stereo.level import MIN_SIGNIFICANCE
 from fieldwalk.tasks.stereo.pyramid import roll_stretch
+from fieldwalk.tasks.stereo.repeats import rival_odds
 
 _LOG_ODDS_PER_SIGNIFICANCE = 4.0  # Of being a pair. They are even where a pair is refused.
 _PIXELS_PER_TASK = 2**15
@@ -111,14 +113,14 @@ def confidence_of(match: Match, tolerance: float, run: Run) -> Array:
     """The float32 probability that each disparity is within `tolerance` pixels. It means nothing at no-data."""
     cues, fit_variance, tilt_variance = observations(match, run)
     is_pair = float(expit(_LOG_ODDS_PER_SIGNIFICANCE * (match.significance - MIN_SIGNIFICANCE)))
-    confidence = np.empty(fit_variance.shape, np.float32)
+    height, width = match.labelled.model.shape
+    confidence = np.empty((height, width), np.float32)
+    odds = rival_odds(match.left.features, match.right.features, match.surface.disparity, width, match.possible)
 
     def combine(rows: slice) -> None:
         part = Cues(*(cue[rows] for cue in cues))
-        confidence[rows] = is_pair * probability_right(
-            ERRORS, part, fit_variance[rows], tilt_variance[rows], width, tolerance
-        )
+        if_unique = probability_right(ERRORS, part, fit_variance[rows], tilt_variance[rows], width, tolerance)
+        confidence[rows] = is_pair * if_unique / (1 + odds[rows])
 
-    height, width = match.labelled.model.shape
     run.pool.map(combine, pieces(height, _PIXELS_PER_TASK // width + 1))
     return confidence

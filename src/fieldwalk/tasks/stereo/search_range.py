@@ -95,6 +95,6 @@ def why_no_match(views: tuple[View, View]) -> str:
         if (colours == colours[:, :1]).all():
             return f"the images match nowhere, since {name} is blank, or the same all along each row"
     return (
-        "the images match nowhere: they show different things, hardly overlap, or are not rectified. "
-        "Rectify them, or pass disparities to match them anyway"
+        "the images match nowhere: they show different things, hardly overlap, are all one repeating pattern, or are "
+        "not rectified. Rectify them, or pass disparities to match them anyway"
     )
