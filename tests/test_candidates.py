@@ -123,6 +123,11 @@ def test_forbidden_candidates_may_hold_anything():
     assert fw.minimize(model).labels.tolist() == [[1, 0]]
 
 
+def test_booleans_count_as_numbers():
+    model = fw.CandidateGrid([[[True, False], [False, True]]], [[[False, True], [False, False]]], fw.Linear(1))
+    assert fw.minimize(model).labels.tolist() == [[0, 1]]
+
+
 def test_bad_models_are_named():
     zeros = np.zeros((2, 3, 2))
     for call, message in (

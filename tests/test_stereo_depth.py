@@ -52,6 +52,10 @@ def test_a_calibration_is_read_and_rescaled():
         ("baseline=150", "", "no line that starts with baseline="),
         ("baseline=150", "baseline=-1", "baseline must be a positive number"),
         ("400 0 119.5", "400 119.5", "cam0 should have 9"),
+        ("0 400 59.5", "0 480 59.5", "cam0 should be"),
+        ("400 0 119.5; 0 400 59.5; 0 0 1", "400 0 0; 0 400 0; 119.5 59.5 1", "cam0 should be"),
+        ("ndisp=30", "baseline=3", "more than one value of baseline"),
+        ("height=160", "", "no line that starts with height="),
         ("width=240", "width=wide", "width should have 1"),
     ],
 )
@@ -95,3 +99,30 @@ def test_the_command_writes_depth_points_and_kitti():
     for options in ("--depth z.npy", "--baseline 2 --points p.ply", "--calibration calib.txt --baseline 2"):
         assert "either --calibration, or both" in run(options).stderr
     assert "must end in .ply" in run("--calibration calib.txt --points p.obj").stderr
+
+
+def test_a_calibration_may_be_typed_by_hand():
+    Path("calib.txt").write_text(CALIBRATION)
+    Path("typed.txt").write_text(CALIBRATION.title().replace("=", " = ").replace("150", "150  # mm"), "utf-8-sig")
+    assert fw.load_camera("typed.txt") == fw.load_camera("calib.txt")
+    Path("wide.txt").write_text(CALIBRATION, "utf-16")
+    with pytest.raises(ValueError, match="not UTF-8"):
+        fw.load_camera("wide.txt")
+    with pytest.raises(ValueError, match="baseline must be a positive number"):
+        fw.StereoCamera(700, "0.5")
+
+
+def test_the_command_writes_nothing_if_the_result_is_unfit():
+    left, right, _ = render((80, 120), [Layer(4), Layer(10, np.s_[20:60, 50:90])])
+    Image.fromarray(left).save("l.png")
+    Image.fromarray(right).save("r.png")
+    for arguments, message in (
+        ("r.png l.png --depth z.npy", "Swap left and right"),
+        ("r.png l.png --kitti k.png", "from 0 to 256"),
+        ("l.png r.png --disparities 40,50 --points p.ply --min-confidence 1", "--min-confidence of 1"),
+    ):
+        result = CliRunner().invoke(app, f"stereo {arguments} -o d.npy --focal-length 100 --baseline 2".split())
+        assert message in result.stderr
+        assert not Path("d.npy").exists()
+    converging = fw.StereoCamera(100, 2, offset=20)
+    assert np.median(fw.stereo(right, left).depth(converging)) == pytest.approx(200 / 16, rel=0.01)

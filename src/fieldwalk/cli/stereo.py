@@ -56,19 +56,33 @@ def stereo(
     )
     result = fw.stereo(like.colours, other.colours, count_or_range, mask=masks, **job.options)
 
+    # What the result may be unfit for comes before any other file is written.
+    depths: Any = result.depth(camera) if depth else None
+    cloud: Any = _sure_points(result, camera, min_confidence) if points else None
+    if kitti:
+        fw.write_kitti(kitti, result.disparity)
     shown = result.without_outliers() if suffix_of(output) == ".png" else result.disparity
     results.write_quantity(output, shown, like, result.valid, "disparity")
     if confidence:
         results.write_probability(confidence, result.confidence, like, result.valid, "confidence")
-    if kitti:
-        fw.write_kitti(kitti, result.disparity)
     if depth:
-        depths = result.depth(camera)
         finite = np.isfinite(depths)
         results.write_quantity(depth, np.where(finite, depths, np.nan), like, finite, "depth")
     if points:
-        fw.write_points(points, result.points(camera, min_confidence), result.picture)
+        fw.write_points(points, cloud, result.picture)
     return result, {"left": left, "right": right, "output": output}
+
+
+def _sure_points(result: Any, camera: Any, min_confidence: float) -> Any:
+    """The points for `--points`, of which there is at least one."""
+    import numpy as np
+
+    points = result.points(camera, min_confidence)
+    if np.isnan(points).all():
+        raise ValueError(
+            f"--points is empty: no pixel has both a finite depth and a --min-confidence of {min_confidence:g}"
+        )
+    return points
 
 
 def _camera(calibration: Path | None, focal_length: float | None, baseline: float | None, needed: bool) -> Any:

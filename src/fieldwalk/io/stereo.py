@@ -12,6 +12,7 @@ from fieldwalk.models.checks import real_array
 from fieldwalk.tasks.stereo.camera import StereoCamera
 
 _MAX_CALIBRATION_BYTES = 2**16
+_MAX_PIXEL_ASPECT_ERROR = 0.005  # The focal lengths along x and y may differ by this share.
 _KITTI_LEVELS_PER_PIXEL = 256
 _KITTI_MAX_LEVEL = 2**16 - 1
 _KITTI_MIN_DISPARITY = -1  # Down to this, a negative disparity is taken for the noise on a point at infinity.
@@ -33,25 +34,36 @@ def load_camera(path: PathLike) -> StereoCamera:
     """
     with Path(path).open("rb") as file:
         text = file.read(_MAX_CALIBRATION_BYTES).decode("utf-8-sig", "replace")
-    entries = {name.strip(): value for name, _, value in (line.partition("=") for line in text.splitlines())}
+    if "\0" in text:
+        raise ValueError(f"{path} is not UTF-8 text; save it as that")
+    lines = (line.partition("#")[0].partition("=") for line in text.splitlines())
+    entries = [(name.strip().lower(), value.strip()) for name, _, value in lines]
+    names = {name for name, _ in entries}
 
     def numbers(name: str, count: int = 1) -> list[float]:
-        if name not in entries:
+        if name not in names:
             raise ValueError(f"it has no line that starts with {name}=")
-        words = entries[name].translate(str.maketrans("[];,", "    ")).split()
+        value, *others = {value for each, value in entries if each == name}
+        if others:
+            raise ValueError(f"it has more than one value of {name}")
+        words = value.translate(str.maketrans("[];,", "    ")).split()
         try:
             if len(words) == count:
                 return [float(word) for word in words]
         except ValueError:
             pass
-        raise ValueError(f"{name} should have {count} number(s), not {entries[name].strip()!r}")
+        raise ValueError(f"{name} should have {count} number(s), not {value!r}")
 
     try:
-        focal_length, _, x, _, _, y, *_ = numbers("cam0", 9)
-        offset = numbers("cam1", 9)[2] - x if "cam1" in entries else 0.0
-        if "doffs" in entries:
+        matrix = numbers("cam0", 9)
+        focal_length, _, x, _, _, y, *_ = matrix
+        pinhole = focal_length, 0, x, 0, focal_length, y, 0, 0, 1
+        if not np.allclose(matrix, pinhole, rtol=_MAX_PIXEL_ASPECT_ERROR):
+            raise ValueError("cam0 should be [f 0 cx; 0 f cy; 0 0 1], as it is once the pair is rectified")
+        offset = numbers("cam1", 9)[2] - x if "cam1" in names else 0.0
+        if "doffs" in names:
             offset = numbers("doffs")[0]
-        has_shape = "height" in entries and "width" in entries
+        has_shape = "height" in names or "width" in names
         shape = (int(numbers("height")[0]), int(numbers("width")[0])) if has_shape else None
         return StereoCamera(focal_length, numbers("baseline")[0], (x, y), offset, shape)
     except (ValueError, OverflowError) as error:

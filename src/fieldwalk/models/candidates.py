@@ -85,6 +85,7 @@ class CandidateGrid:
     ) -> None:
         values = real_array(values, "values")
         unary = real_array(unary, "unary")
+        values, unary = (array.astype(np.uint8) if array.dtype == bool else array for array in (values, unary))
         if values.ndim != 3 or not values.size or unary.shape != values.shape:
             raise ValueError(
                 f"values and unary must both have the shape (rows, columns, candidates), with no empty axis, not "

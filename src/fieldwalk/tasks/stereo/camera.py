@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,9 +53,9 @@ class StereoCamera:
     def __post_init__(self) -> None:
         for name in ("focal_length", "baseline"):
             value = getattr(self, name)
-            if np.ndim(value) or not 0 < value < inf:
+            if not _is_number(value) or not 0 < value < inf:
                 raise ValueError(f"{name} must be a positive number, not {value!r}")
-        if np.ndim(self.offset) or not np.isfinite(self.offset):
+        if not _is_number(self.offset) or not np.isfinite(self.offset):
             raise ValueError(f"offset must be a finite number, not {self.offset!r}")
         if self.centre is not None and (np.shape(self.centre) != (2,) or not np.isfinite(self.centre).all()):
             raise ValueError(f"centre must be (x, y), not {self.centre!r}")
@@ -125,3 +126,7 @@ class StereoCamera:
         across = ((np.arange(columns) - camera.centre[0]) / camera.focal_length).astype(np.float32)
         down = ((np.arange(rows) - camera.centre[1]) / camera.focal_length).astype(np.float32)
         return np.stack([across * depth, down[:, None] * depth, depth], axis=-1)
+
+
+def _is_number(value: Any) -> bool:
+    return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"

@@ -119,8 +119,13 @@ class Stereo(Displayed):
         -------
         ndarray of float32
             NaN at no data, and infinity where the disparity is too small for the two rays to meet.
+
+        Raises
+        ------
+        ValueError
+            If most of the scene would be behind the cameras, as when the views are swapped.
         """
-        return _checked(camera).depth(self.disparity)
+        return self._checked(camera).depth(self.disparity)
 
     def points(self, camera: StereoCamera, min_confidence: float = 0.0) -> Array:
         """Each pixel's place in the left camera's frame: x to the right, y down and z forward.
@@ -138,7 +143,7 @@ class Stereo(Displayed):
         """
         if not 0 <= min_confidence <= 1:
             raise ValueError(f"min_confidence must be from 0 to 1, not {min_confidence!r}")
-        points = _checked(camera).points(self.disparity)
+        points = self._checked(camera).points(self.disparity)
         if min_confidence:
             points[self.confidence < min_confidence] = np.nan
         return points
@@ -167,8 +172,15 @@ class Stereo(Displayed):
             confidence_panel(self.confidence),
         ]
 
-
-def _checked(camera: Any) -> StereoCamera:
-    if not isinstance(camera, StereoCamera):
-        raise TypeError(f"camera must be StereoCamera(focal_length, baseline) or from load_camera, not {camera!r}")
-    return camera
+    def _checked(self, camera: Any) -> StereoCamera:
+        """`camera`, if it could have taken this pair."""
+        if not isinstance(camera, StereoCamera):
+            raise TypeError(f"camera must be StereoCamera(focal_length, baseline) or from load_camera, not {camera!r}")
+        if self.match.mirrored:
+            median = np.nanmedian(self.disparity)
+            if median + camera.resized(self.valid.shape).offset < -_TOLERANCE:
+                raise ValueError(
+                    f"the median disparity is {median:.1f}, which puts the scene behind the cameras. Swap left and "
+                    "right, or give the camera its offset"
+                )
+        return camera
