@@ -66,3 +66,21 @@ def test_a_lone_trap_that_the_search_missed_is_learned(second_cost, weight):
 def test_a_missed_mode_is_reported_if_the_run_cannot_go_on():
     with pytest.warns(fw.ConvergenceWarning, match=r"a fresh chain stays in a trap at \(3"):
         assert not fw.sample(square(0), sweeps=200).converged
+
+
+def test_a_trap_that_only_clusters_cannot_leave_is_no_sign_of_a_missed_mode():
+    unary = np.full((70, 70, 9), 12.0)
+    unary[..., 0] = 0
+    unary[10:20, 10:20] = [12] + [0] * 8
+    posterior = fw.sample(fw.Grid(unary, fw.Potts(3)))
+    assert posterior.converged
+    assert posterior.energies.shape[1] < 2000
+    assert posterior.marginals[15, 15, 1:] == pytest.approx(1 / 8, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("limit", "advice"), [({"sweeps": 1}, "more sweeps"), ({"time_limit": 0}, "longer time_limit")]
+)
+def test_the_warning_advises_on_the_limit_that_was_met(limit, advice):
+    with pytest.warns(fw.ConvergenceWarning, match=advice):
+        fw.sample(square(0), **limit)

@@ -161,8 +161,9 @@ def sample(
             posterior, problems = sample_in_rounds(ensemble, modes, sweeps=sweeps, warmup=warmup, keep=keep)
 
     if problems:
-        advice = 'Allow more sweeps, or try another method such as "tempering"'
-        message = f"sampling did not converge, so the marginals may be wrong: {' and '.join(problems)}. {advice}."
+        more = "more sweeps" if posterior.stopped == "sweeps" else "a longer time_limit"
+        advice = f'Allow {more}, or try another method such as "tempering"'
+        message = f"sampling did not converge, so the marginals may be wrong: {'; '.join(problems)}. {advice}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return posterior
 

@@ -169,7 +169,8 @@ class Modes:
     def negligible_sites(self, labels: Array) -> Array:
         """True where `labels` are in a trap that is too improbable to matter, and casts no doubt on the search.
 
-        That is one that the search has listed, or that costs more per site than any that it looks for.
+        That is one that the search has listed, or that costs more per site than any that it looks for. A cluster kernel
+        can also be held where a quench is not, so any patch counts whose energy no entropy could repay.
         """
         settled, patches, costs, matters = self._settle(labels)
         traps = self._traps
@@ -179,6 +180,11 @@ class Modes:
         was_found = patches.sums(is_listed[patches.sites]) >= _SAME_TRAP_SHARE * patches.sizes
         is_negligible = np.zeros(len(labels), bool)
         is_negligible[patches.select(~matters & (was_found | (costs > MAX_REWARD * patches.sizes))).sites] = True
+
+        unquenched = self._differences(labels)
+        raw_costs = energy_changes(self.model, unquenched, self._reference) / self.temperature
+        max_entropies = unquenched.sizes * log(self.model.n_labels)
+        is_negligible[unquenched.select(raw_costs > max_entropies + _DECISIVE_LOG_ODDS).sites] = True
         return is_negligible
 
     def anneal(self, labellings: list[Array], sweeps: int) -> None:

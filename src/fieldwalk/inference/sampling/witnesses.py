@@ -99,7 +99,7 @@ class Witnesses:
             self._trapped = [witness for witness in self._trapped if not self._excuse(witness)]
 
         if self.run.overdue():
-            return ["there was no time to test the search for other modes"]
+            return ["the chains agree, but time ran out while fresh ones were looking for a mode that they missed"]
         site = tuple(map(int, np.argwhere(self.model.crop(self._trapped[0].is_stray))[0]))
         return [f"modes may be missing, as in a rugged energy: a fresh chain stays in a trap at {site}"]
 
