@@ -251,3 +251,12 @@ def test_a_repeating_pattern_casts_no_doubt_on_the_rest():
     confidence = fw.stereo(left, right).confidence
     assert confidence[96:, 180:320].mean() < 0.3
     assert confidence[:48, 16:].mean() > 0.95
+
+
+def test_a_very_dim_pair_keeps_a_useful_confidence():
+    rng = np.random.default_rng(0)
+    photons = 0.008 * samples.coffee()
+    result = fw.stereo(rng.poisson(photons[:, :-14]), rng.poisson(photons[:, 14:]))
+    is_right = abs(result.disparity - 14) <= 1
+    assert is_right.mean() > 0.45
+    assert is_right.mean() - 0.25 < result.confidence.mean() < is_right.mean() + 0.1

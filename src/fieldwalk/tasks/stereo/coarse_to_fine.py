@@ -82,6 +82,8 @@ class _Descent:
         self._may_be_swapped = may_be_swapped
         self._views = list(zip(pyramid(views[0], run), pyramid(views[1], run)))
         self._significance = 0.0
+        self._share = 0.0
+        """The `evidence_share` of the last level that was significant."""
         self._is_noisy = False
         self._least = 0
         """The least disparity that has had evidence, if that is negative."""
@@ -106,6 +108,8 @@ class _Descent:
         """Take in the last level's evidence. If that is more than chance, return its range with a margin."""
         level = self._level
         self._significance = max(self._significance, level.significance)
+        if level.significance >= MIN_SIGNIFICANCE:
+            self._share = level.evidence_share
         found = trusted_range(level)
         if found is None:
             return None
@@ -142,7 +146,6 @@ class _Descent:
             if is_significant:
                 high = max(min(high, 2 * plausible_range(self._level)[1]), low)
         guides = self._level.guides(self._run)
-        coarser_share = self._level.evidence_share if is_significant else 0.0
         budget = _BUDGET * 2 ** (len(self._views) - 1)
 
         def match() -> None:
@@ -152,7 +155,7 @@ class _Descent:
             self._level = match_level(self._views[-1], correction, (low, high), self._run, guides, budget)
 
         match()
-        if not self._is_noisy and is_drowned(self._level, coarser_share):
+        if not self._is_noisy and is_drowned(self._level, self._share):
             self._is_noisy = True
             match()
         self._review()

@@ -15,7 +15,7 @@ _BLUR = 0.8  # In pixels
 
 
 def is_drowned(level: Level, coarser_share: float) -> bool:
-    """Whether a level matched much worse than the coarser one's `evidence_share`, and is noisy."""
+    """Whether a level matched much worse than a coarser one's `evidence_share`, and is noisy."""
     if level.evidence_share >= _MIN_EVIDENCE_KEPT * coarser_share:
         return False
     height, width = level.shape
