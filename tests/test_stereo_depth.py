@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import trimesh
 from PIL import Image
 from stereo_scenes import Layer, render
@@ -126,3 +127,15 @@ def test_the_command_writes_nothing_if_the_result_is_unfit():
         assert not Path("d.npy").exists()
     converging = fw.StereoCamera(100, 2, offset=20)
     assert np.median(fw.stereo(right, left).depth(converging)) == pytest.approx(200 / 16, rel=0.01)
+
+
+def test_the_command_takes_many_bands():
+    *views, truth = render((40, 64), [Layer(4)])
+    for name, view in zip("lr", views):
+        bands = np.tile(view, 3)
+        tifffile.imwrite(f"{name}.tif", bands, photometric="minisblack", planarconfig="contig")
+        np.save(f"{name}.npy", np.moveaxis(bands, -1, 0))
+    for arguments in ("l.tif r.tif", "l.npy r.npy --channel-axis 0"):
+        result = CliRunner().invoke(app, f"stereo {arguments} -o d.npy".split())
+        assert result.exit_code == 0, result.stderr
+        assert np.median(abs(np.load("d.npy") - truth)) < 0.1

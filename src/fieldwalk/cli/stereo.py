@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import fieldwalk as fw
-from fieldwalk.cli.images import Confidence, Mask
+from fieldwalk.cli.images import ChannelAxis, Confidence, Mask
 from fieldwalk.cli.job import Job, Outcome, numbers
 from fieldwalk.io.atomic import suffix_of
 from fieldwalk.io.suffixes import POINT_CLOUDS, QUANTITIES
@@ -21,6 +21,7 @@ def stereo(
     disparities: Annotated[str | None, Option(help="A count, or MIN,MAX. By default found from the pair.")] = None,
     mask: Mask = None,
     right_mask: Annotated[Path | None, Option(help="The right image's, if it is not the same.")] = None,
+    channel_axis: ChannelAxis = None,
     confidence: Confidence = None,
     kitti: Annotated[Path | None, Option(help="Also write the disparity as KITTI's 16-bit .png.")] = None,
     depth: Annotated[Path | None, Option(help="Also write the depth, in the baseline's unit.")] = None,
@@ -44,8 +45,8 @@ def stereo(
     count_or_range: Any = numbers(disparities, "--disparities")
     if count_or_range and len(count_or_range) == 1:
         count_or_range = count_or_range[0]
-    like = read_flat(left).with_rows_first()
-    other = read_flat(right).with_rows_first()
+    like = read_flat(left, channel_axis).with_rows_first()
+    other = read_flat(right, channel_axis).with_rows_first()
     for path, _ in quantities:
         results.check_holds(path, like)
     camera = camera and camera.resized(like.shape)
@@ -54,7 +55,7 @@ def stereo(
         valid_pixels(like, mask),
         valid_pixels(other if right_mask else replace(other, place=None), right_mask or mask),
     )
-    result = fw.stereo(like.colours, other.colours, count_or_range, mask=masks, **job.options)
+    result = fw.stereo(like.colours, other.colours, count_or_range, mask=masks, channel_axis=-1, **job.options)
 
     # What the result may be unfit for comes before any other file is written.
     depths: Any = result.depth(camera) if depth else None
