@@ -140,6 +140,7 @@ def test_bad_models_are_named():
         (lambda: fw.CandidateGrid(zeros, zeros, fw.Potts(1)).energy(np.full((2, 3), 2)), "from 0 to 1"),
         (lambda: fw.minimize(fw.CandidateGrid(zeros, zeros, fw.Potts(1)), "expansion"), "takes the methods"),
         (lambda: fw.sample(fw.CandidateGrid(zeros, zeros, fw.Potts(1))), "CandidateGrid"),
+        (lambda: fw.fit(fw.CandidateGrid(zeros, zeros, fw.Potts(1)), zeros[..., 0]), "CandidateGrid"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             call()

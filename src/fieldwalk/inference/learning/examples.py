@@ -24,7 +24,9 @@ def _count_pairs(edges: Array, weights: Array, labels: Array, counts: Array) -> 
 
 def check_model(model: Model) -> None:
     """Raise an error unless `fit` can learn the model's cost."""
-    if not isinstance(model, Model) or isinstance(model, FactorGraph) or model.label_costs is not None:
+    if not isinstance(model, Model) or isinstance(model, FactorGraph):
+        raise ValueError(f"fit takes a Grid or a Graph, not a {type(model).__name__}")
+    if model.label_costs is not None:
         raise ValueError("fit takes a Grid or a Graph, with no label costs")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,8 +95,8 @@ def fit(
     """
     if method not in ("pseudo-likelihood", "likelihood"):
         raise ValueError(f'method must be "pseudo-likelihood" or "likelihood", not {method!r}')
-    given: Any = [labellings] if isinstance(models, Model) else labellings
-    models = [models] if isinstance(models, Model) else list(models)
+    given: Any = labellings if isinstance(models, Iterable) else [labellings]
+    models = list(models) if isinstance(models, Iterable) else [models]
     if not models or len(models) != len(given):
         raise ValueError(f"fit needs one labelling for each model, not {len(given)} for {len(models)}")
 
