@@ -78,7 +78,7 @@ def _finite_sum(values: Array) -> float:
     return total if total < inf else values.sum(where=values < inf)
 
 
-def _find_sides(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, run: Run) -> tuple[Array, str]:
+def find_sides(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, run: Run) -> tuple[Array, str]:
     """Whether each node is on the sink's side, and why the search stopped."""
     n_nodes = len(from_source)
     n_arcs = 2 * len(pairs)
@@ -99,7 +99,7 @@ def _find_sides(pairs: Array, capacities: Array, from_source: Array, to_sink: Ar
     return network.nodes["tree"][:n_nodes] == SINK, "optimal" if finished else "time_limit"
 
 
-def _cut_value(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, on_sink_side: Array) -> float:
+def cut_value(pairs: Array, capacities: Array, from_source: Array, to_sink: Array, on_sink_side: Array) -> float:
     """It is summed from the caller's own capacities, so it is free of the flow's rounding."""
     return float(np.where(on_sink_side, from_source, to_sink).sum() + cut_edges(pairs, capacities, on_sink_side))
 
@@ -157,5 +157,5 @@ def min_cut(
     """
     with Run("cutting", time_limit, seed=0, threads=threads, progress=False) as run, punctual(run):
         network = _check_network(edges, capacities, source, sink)
-        on_sink_side, stopped = _find_sides(*network, run)
-        return Cut(_cut_value(*network, on_sink_side), on_sink_side, stopped)
+        on_sink_side, stopped = find_sides(*network, run)
+        return Cut(cut_value(*network, on_sink_side), on_sink_side, stopped)

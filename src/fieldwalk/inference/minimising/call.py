@@ -13,7 +13,7 @@ from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
-from fieldwalk.inference.minimising.budget import WIDE_GAP
+from fieldwalk.inference.minimising.budget import CHEAP_ELIMINATION_WORK, WIDE_GAP, elimination_allowance
 from fieldwalk.inference.minimising.candidates import minimize_candidates
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
@@ -26,17 +26,14 @@ from fieldwalk.inference.minimising.descent import (
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
+from fieldwalk.inference.minimising.two_labels import minimize_two_labels
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.candidates import CandidateGrid
 from fieldwalk.models.checks import whole_number
 from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
 
-# With so few sites and so little work, elimination is the quickest way. Work is very roughly nanoseconds.
-_TINY_MODEL_SITES = 200
-_CHEAP_ELIMINATION_WORK = 1e7
-_WIDE_GAP_ELIMINATION_WORK = 2e9  # What elimination may take to close a wide gap
-_ELIMINATION_TIME_SHARE = 1 / 3  # With a time limit, it may take this share of what is left instead.
+_TINY_MODEL_SITES = 200  # With so few sites, a cheap elimination is the quickest way.
 
 _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "trws": partial(run_messages, method="trws"),
@@ -165,8 +162,10 @@ def _run_method(search: Search, method: str, init: Init, temperatures: Geometric
 def _run_auto(search: Search, warm: bool) -> str:
     """Elimination for a tiny model, and otherwise the hybrid, which is quickest. Small models then get more."""
     model = search.model
+    if stopped := minimize_two_labels(search):
+        return stopped
     if len(model.site_mask) < _TINY_MODEL_SITES and not search.stop_reason():
-        exact = search.in_time(partial(exact_if_cheap, model, search.run, _CHEAP_ELIMINATION_WORK, share=0))
+        exact = search.in_time(partial(exact_if_cheap, model, search.run, CHEAP_ELIMINATION_WORK, share=0))
         if exact is not None:
             return run_elimination(search, exact)
     if not model.is_pairwise:
@@ -186,8 +185,7 @@ def _close_gap(search: Search, stopped: str) -> str:
     if stopped == "gap":
         return stopped
     gap_is_wide = search.gap_exceeds(WIDE_GAP)
-    max_work = _WIDE_GAP_ELIMINATION_WORK if gap_is_wide else _CHEAP_ELIMINATION_WORK
-    exact = search.in_time(exact_if_cheap, search.model, search.run, max_work, _ELIMINATION_TIME_SHARE)
+    exact = search.in_time(exact_if_cheap, search.model, search.run, *elimination_allowance(gap_is_wide))
     if exact is not None:
         return run_elimination(search, exact)
     if gap_is_wide or search.run.time_limit < inf:

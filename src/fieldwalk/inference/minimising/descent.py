@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.inference.minimising.budget import CLOSED_GAP
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.starts import winner_takes_all
 from fieldwalk.solvers.cuts import Cuts
@@ -14,9 +15,6 @@ from fieldwalk.solvers.exact import Exact
 from fieldwalk.solvers.flips import Flips
 from fieldwalk.solvers.message_passes import TRWS_GAMMA
 from fieldwalk.solvers.messages import Beliefs, Messages
-
-CLOSED_GAP = 1e-5
-"""A gap this small, relative to the search's excess energy, is within the rounding of the bound."""
 
 _DEFAULT_MAX_PASSES = 2000
 # Message passing has converged if, between two checks, it gains this share of the excess energy or less. The checks

@@ -20,7 +20,7 @@ import numpy as np
 
 from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.inference.minimising.budget import GOOD_GAIN, WIDE_GAP, Budget
-from fieldwalk.inference.minimising.descent import CLOSED_GAP, cut_if_binary, ensure_labelling
+from fieldwalk.inference.minimising.descent import cut_if_binary, ensure_labelling
 from fieldwalk.inference.minimising.exploration import Reheater, Step, explore, restart
 from fieldwalk.inference.minimising.message_rounds import MessageRounds
 from fieldwalk.inference.minimising.polishing import Polisher
@@ -76,7 +76,7 @@ class Hybrid:
                 if not search.stop_reason():
                     stage()
         ensure_labelling(search)
-        return search.stop_reason() or ("converged" if search.gap_exceeds(CLOSED_GAP) else "gap")
+        return search.stop_reason() or search.final_reason()
 
     def _sketch(self) -> None:
         """Tiles, coarse grids and a single cut all leave most sites untouched until they end."""

@@ -16,7 +16,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.methods import make_sampler
-from fieldwalk.inference.minimising.descent import CLOSED_GAP
+from fieldwalk.inference.minimising.budget import CLOSED_GAP
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.mcmc.contract import Kernel, State
 from fieldwalk.mcmc.kernels.blocks import Blocks
@@ -134,4 +134,4 @@ def anneal_repeatedly(search: Search) -> str:
             _keep_better_pieces(search, labels, cost_scale)
         improved = search.energy < energy_before - _MIN_RELATIVE_GAIN * search.excess
         failures = max(failures - 1, 0) if improved else failures + 1
-    return stopped or "converged"
+    return stopped or search.final_reason()

@@ -15,6 +15,7 @@ from fieldwalk.compute.punctuality import unless_overdue
 from fieldwalk.compute.run import Run
 from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
+from fieldwalk.inference.minimising.budget import CLOSED_GAP, WIDE_GAP
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.energies import field_energy
 from fieldwalk.models.model import Model
@@ -79,7 +80,8 @@ class Solution(Displayed):
     trace : Trace
         The energy and the bound over time. `plot` draws them.
     stopped : str
-        Why the search ended: "optimal", "gap", "converged", "schedule", "patience", "max_sweeps" or "time_limit".
+        Why the search ended: "optimal", "gap", "converged", "stalled", "schedule", "patience", "max_sweeps" or
+        "time_limit". "stalled" is the default's word for giving up with no bound near its energy.
 
     Examples
     --------
@@ -223,6 +225,12 @@ class Search:
         if self.run.overdue():
             return "time_limit"
         return None
+
+    def final_reason(self) -> str:
+        """Why the default minimiser stopped, if no proof or limit made it. With no bound, the gap is infinite."""
+        if self.gap_exceeds(WIDE_GAP):
+            return "stalled"
+        return "converged" if self.gap_exceeds(CLOSED_GAP) else "gap"
 
     def solution(self, stopped: str) -> Solution:
         """The result in the model's own terms, or a `ValueError` if the best labelling is infeasible."""

@@ -120,7 +120,7 @@ def select_members(
 
 
 @inline
-def _submodularity_violation(e00: float, e01: float, e10: float, e11: float) -> float:
+def submodularity_violation(e00: float, e01: float, e10: float, e11: float) -> float:
     """e00 + e11 − e01 − e10, grouped so that forbidden costs cancel before they can swamp the others."""
     if max(e01, e11) < FORBIDDEN:
         return (e00 - e01) + (e11 - e10)
@@ -136,7 +136,7 @@ def _share_for_e01(x_is_one: bool, y_is_one: bool) -> float:
 
 
 @inline
-def _unary_parts(e00: float, e01: float, e10: float, e11: float) -> tuple[float, float]:
+def unary_parts(e00: float, e01: float, e10: float, e11: float) -> tuple[float, float]:
     """u_x and u_y: as nearly equal as they can be while neither arc's capacity is negative."""
     half = (e11 - e00) / 2
     if half > e01 - e00:
@@ -152,13 +152,13 @@ def _split_edge(
 ) -> tuple[float, float, float, float, bool]:
     """u_x, u_y, the capacities from x to y and back, and whether the costs were submodular."""
     is_exact = True
-    violation = _submodularity_violation(e00, e01, e10, e11)
+    violation = submodularity_violation(e00, e01, e10, e11)
     if violation > 0:
         is_exact = violation <= SUM_ROUNDING * (abs(e00) + abs(e11)) and violation < _FORBIDDEN_ROUNDING
         share = _share_for_e01(x_is_one, y_is_one)
         e01 += violation * share
         e10 += violation * (1 - share)
-    unary_x, unary_y = _unary_parts(e00, e01, e10, e11)
+    unary_x, unary_y = unary_parts(e00, e01, e10, e11)
     return unary_x, unary_y, max(e01 - e00 - unary_y, 0.0), max(e10 - e00 - unary_x, 0.0), is_exact
 
 

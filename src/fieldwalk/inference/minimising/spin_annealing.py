@@ -1,0 +1,157 @@
+"""Annealing a two-label model, sixteen replicas at a time, in rounds that double in length."""
+
+from math import inf
+
+import numpy as np
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.lanes import WIDTH
+from fieldwalk.inference.minimising.cooling import REFRESH_RATIO, measure_cooling
+from fieldwalk.inference.minimising.budget import CLOSED_GAP
+from fieldwalk.inference.minimising.search import Search
+from fieldwalk.mcmc.kernels.couplings import CouplingMatrix
+from fieldwalk.mcmc.kernels.replicas import Replicas, Sweeps, cross_over
+from fieldwalk.solvers.binary.spins import as_ising
+from fieldwalk.solvers.binary.terms import Terms
+
+_FIRST_SWEEPS = 128
+_MAX_ROUND_SWEEPS = 2**20  # A round's temperatures are held in memory.
+_QUENCH_IN_PAIRS = np.array([False, False, True, True, False, False])  # The sweeps at T = 0 that end a round
+
+# Without a time limit, rounds end once they reach these lengths, or if the next would exceed the most work.
+_USUAL_SWEEPS = 2**13
+_MIN_SWEEPS = 2**8
+_MIN_WORK = 6e7  # A small model has longer rounds, until it has had this much.
+_MAX_WORK = 2e9
+# They end sooner if half of the replicas come back to the lowest energy known, in two rounds running.
+_MIN_AGREEING_REPLICAS = WIDTH // 2
+_AGREEING_ROUNDS = 2
+_ENERGY_TOLERANCE = 1e-13  # Relative to the sum of the terms' sizes
+
+# Work is very roughly nanoseconds.
+_WORK_PER_VISIT = 6
+_WORK_PER_VECTOR = 0.6  # Of fields that a flip updates
+_TIME_LEFT_SHARE = 0.8  # The most of the time left that a round is planned to take
+
+
+class SpinAnnealer:
+    """Anneals the `sites` of a search that has a labelling. `terms` are theirs, with the other sites as in `labels`.
+
+    Making one runs the pilot, which is also the first annealing.
+    """
+
+    def __init__(self, search: Search, terms: Terms, sites: Array, labels: Array) -> None:
+        self.search = search
+        self.sites = sites
+        self._labels = labels
+        self._ising = ising = search.in_time(as_ising, terms)
+        self._matrix = search.in_time(CouplingMatrix, ising)
+        self._replicas = Replicas(ising.biases, self._matrix, search.run.random)
+        self._degree = terms.degree
+        self._tolerance = _ENERGY_TOLERANCE * (abs(ising.biases).sum() + abs(ising.couplings).sum())
+        self._lowest = inf
+        self._agreeing_rounds = 0
+        self._unreported_sweeps = 0
+        self._round_sweeps = _FIRST_SWEEPS
+        self._work = 0.0
+        self._sweep_work = len(sites) * (_WORK_PER_VISIT + _WORK_PER_VECTOR * self._degree)
+        """That of the latest round. At first it is the most that it can be."""
+        self._sweep_seconds = 0.0
+
+        # At the size of the strongest local field among random spins, every spin flips freely.
+        hottest = float(np.sqrt((ising.biases**2 + self._matrix.square_sums).max())) or 1.0
+        self._replicas.start()
+        self._cooling = measure_cooling(self._replicas, hottest, self._advance)
+        self._finish_round()
+
+    @property
+    def is_faithful(self) -> bool:
+        return self._ising.is_faithful
+
+    def anneal(self, until_time_limit: bool = False) -> None:
+        """Make rounds until the gap closes, and the work that the model deserves is done or else the time is up."""
+        search = self.search
+        while not search.stop_reason() and (search.gap_exceeds(CLOSED_GAP) or search.energy == inf):
+            if not until_time_limit and self._has_done_enough():
+                return
+            n_sweeps = min(self._round_sweeps, search.max_sweeps - search.sweeps - len(_QUENCH_IN_PAIRS))
+            if self._sweep_seconds:
+                seconds_left = search.run.time_limit - search.run.spent
+                n_sweeps = min(n_sweeps, _TIME_LEFT_SHARE * seconds_left / self._sweep_seconds)
+            self._take_round(max(int(n_sweeps), 1))
+            self._round_sweeps = min(2 * self._round_sweeps, _MAX_ROUND_SWEEPS)
+
+    def _has_done_enough(self) -> bool:
+        if self._round_sweeps <= _MIN_SWEEPS:
+            return False
+        if self._agreeing_rounds >= _AGREEING_ROUNDS or self._work + self._round_sweeps * self._sweep_work > _MAX_WORK:
+            return True
+        return self._round_sweeps > _USUAL_SWEEPS and self._work > _MIN_WORK
+
+    def _take_round(self, n_sweeps: int) -> None:
+        run = self.search.run
+        seconds_before = run.spent
+        work_before = self._work
+        temperatures, in_pairs = self._cooling.schedule(n_sweeps, run.random)
+        stages = np.log(temperatures[0] / temperatures) // np.log(REFRESH_RATIO)
+        limits = np.flatnonzero(np.diff(stages)) + 1
+        self._replicas.start()
+        for stage, sweeps in enumerate(zip(np.split(temperatures, limits), np.split(in_pairs, limits))):
+            if stage:
+                self._replicas.refresh()
+            if self._advance(*sweeps) is None:
+                break
+        self._sweep_work = (self._work - work_before) / n_sweeps
+        self._sweep_seconds = (run.spent - seconds_before) / n_sweeps
+        self._finish_round()
+
+    def _advance(self, temperatures: Array, in_pairs: Array) -> Sweeps | None:
+        """Make sweeps in short bursts. Return None if a limit of the search cuts them short."""
+        search = self.search
+        n_sites = len(self.sites)
+        burst = search.run.steps_between_checks(n_sites * (_WORK_PER_VISIT + _WORK_PER_VECTOR * self._degree))
+        n_allowed = int(min(len(temperatures), search.max_sweeps - search.sweeps - self._unreported_sweeps))
+        done = Sweeps(np.zeros(len(temperatures)), np.zeros(len(temperatures)))
+        for start in range(0, n_allowed, burst):
+            if search.run.overdue():
+                return None
+            part = slice(start, min(start + burst, n_allowed))
+            done.rises[part], done.flips[part] = self._replicas.advance(temperatures[part], in_pairs[part])
+            self._unreported_sweeps += part.stop - start
+
+        n_visits = n_allowed * n_sites
+        n_flips = done.flips.sum()
+        n_vectors = n_flips * n_sites / WIDTH if self._matrix.is_dense else min(n_flips, n_visits) * self._degree
+        self._work += _WORK_PER_VISIT * n_visits + _WORK_PER_VECTOR * n_vectors
+        return done if n_allowed == len(temperatures) else None
+
+    def _finish_round(self) -> None:
+        """Quench each replica's best state, and offer the lowest, improved by the others."""
+        search = self.search
+        replicas = self._replicas
+        if not search.run.overdue():
+            replicas.start(replicas.best)
+            self._advance(np.zeros(len(_QUENCH_IN_PAIRS)), _QUENCH_IN_PAIRS)
+        energies = replicas.energies(replicas.best)
+        n_agreeing = np.count_nonzero(abs(energies - self._lowest) <= self._tolerance)
+        is_lower = energies.min() < self._lowest - self._tolerance
+        self._agreeing_rounds = 0 if is_lower or n_agreeing < _MIN_AGREEING_REPLICAS else self._agreeing_rounds + 1
+
+        ranked = replicas.best.T[np.argsort(energies, kind="stable")]
+        spins = ranked[0]
+        self._offer(spins)
+        if not self._matrix.is_dense:
+            earlier_best = 2 * search.labels[self.sites].astype(np.float32) - 1
+            piece = np.empty(len(spins), np.int32)
+            seen = np.empty(len(spins), bool)
+            for other in (*ranked[1:], earlier_best):
+                if not search.run.overdue():
+                    cross_over(replicas.couplings, self._ising.biases, spins, other, piece, seen)
+            self._offer(spins)
+        self._lowest = min(self._lowest, float(replicas.energies(spins[:, None])[0]))
+
+    def _offer(self, spins: Array) -> None:
+        labels = self._labels.copy()
+        labels[self.sites] = spins > 0
+        self.search.offer(labels, self._unreported_sweeps)
+        self._unreported_sweeps = 0

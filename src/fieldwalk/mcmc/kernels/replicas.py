@@ -1,0 +1,181 @@
+"""Metropolis sweeps of sixteen replicas of an Ising model, one in each lane, and crossover between their results.
+
+A sweep offers each site either a flip of its own spin, or a flip together with a random neighbour. The latter keeps a
+penalised sum as it is, such as the number of items that are chosen.
+"""
+
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldwalk.compute.aliases import Array, Buffer, Lanes
+from fieldwalk.compute.functions import log2
+from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.lanes import WIDTH, any_lane, floats, lane_sum, maximum, where
+from fieldwalk.compute.memory import aligned_zeros, buffer
+from fieldwalk.compute.random import STATE_VECTORS, draw_key, scalar_uniform, scramble, seed_streams, uniform
+from fieldwalk.mcmc.kernels.couplings import (
+    CouplingMatrix,
+    Couplings,
+    SparseCouplings,
+    choose_partner,
+    local_fields,
+    update_fields,
+)
+
+_UNIFORM_BITS = 24  # A uniform number is at least 2⁻²⁴.
+_LN_2 = log(2)
+
+
+class _State(NamedTuple):
+    spins: Array
+    """(sites, replicas), each −1 or 1"""
+    best: Array
+    """Each replica's lowest state at the end of any sweep."""
+    above_best: Array
+    """How far each replica's energy is above that state's."""
+    streams: Array
+    stream_words: Array
+    """The same memory, as uint64."""
+
+
+class Sweeps(NamedTuple):
+    """What each of some sweeps did, summed over the replicas."""
+
+    rises: Array
+    """The energy that uphill moves added."""
+    flips: Array
+
+
+@inline
+def _max_rises(streams: Buffer, temperature: float) -> Lanes:
+    """−T · ln u. Metropolis' rule accepts a change in energy that is below this."""
+    exponents = _UNIFORM_BITS - log2(uniform(streams) * 2.0**_UNIFORM_BITS)
+    return exponents * (_LN_2 * temperature)
+
+
+@inline
+def _flip(couplings: Couplings, spins: Buffer, site: int, accepted: Lanes) -> None:
+    changes = where(accepted, spins[site] * -2.0, 0.0)
+    spins[site] = spins[site] + changes
+    update_fields(couplings, site, changes)
+
+
+@kernel
+def _sweep(couplings: Couplings, state: _State, temperatures: Array, in_pairs: Array, key: int, done: Sweeps) -> None:
+    n_sites = len(state.spins)
+    spins = buffer(state.spins, 0)
+    best = buffer(state.best, 0)
+    above_best = buffer(state.above_best, 0)
+    streams = buffer(state.streams, 0)
+    seed_streams(state.stream_words, scramble(key, 0))
+    for sweep in range(len(temperatures)):
+        temperature = temperatures[sweep]
+        is_pair_sweep = in_pairs[sweep]
+        partner_key = scramble(key, sweep + 1)
+        total_change = floats(0)
+        rises = floats(0)
+        flips = floats(0)
+        for site in range(n_sites):
+            delta_energy = spins[site] * local_fields(couplings, site) * -2.0
+            partner = site
+            if is_pair_sweep:
+                partner, coupling = choose_partner(couplings, site, scalar_uniform(partner_key, site))
+            if partner != site:
+                # Each field counts the edge between the two as changing, but it stays as it is.
+                partner_fields = local_fields(couplings, partner) - spins[site] * (2 * coupling)
+                delta_energy += spins[partner] * partner_fields * -2.0
+
+            accepted = delta_energy < _max_rises(streams, temperature)
+            _flip(couplings, spins, site, accepted)
+            if partner != site:
+                _flip(couplings, spins, partner, accepted)
+            change = where(accepted, delta_energy, 0.0)
+            total_change += change
+            rises += maximum(change, 0.0)
+            flips += where(accepted, 1.0, 0.0)
+        done.rises[sweep] = lane_sum(rises)
+        done.flips[sweep] = lane_sum(flips) * (1 + is_pair_sweep)
+
+        excess = above_best[0] + total_change
+        above_best[0] = maximum(excess, 0.0)
+        if any_lane(excess < 0.0):
+            for site in range(n_sites):
+                best[site] = where(excess < 0.0, spins[site], best[site])
+
+
+class Replicas:
+    """Sixteen independent chains. They work in float32, so `refresh` them when the temperature has fallen far."""
+
+    def __init__(self, biases: Array, matrix: CouplingMatrix, random: np.random.Generator) -> None:
+        self._biases = biases[:, None]
+        self._matrix = matrix
+        self._random = random
+        self.couplings, self._fields = matrix.for_replicas()
+        self.spins = aligned_zeros((len(biases), WIDTH))
+        self.best = aligned_zeros((len(biases), WIDTH))
+        streams = aligned_zeros((STATE_VECTORS, WIDTH))
+        self._state = _State(self.spins, self.best, aligned_zeros(WIDTH), streams, streams.view(np.uint64).ravel())
+
+    def start(self, spins: Array | None = None) -> None:
+        """Begin again from `spins`, or at random."""
+        self.spins[:] = 2 * self._random.integers(2, size=self.spins.shape, dtype=np.int8) - 1 if spins is None else spins
+        self._fields[:] = self._exact_fields(self.spins)
+        self.best[:] = self.spins
+        self._state.above_best[:] = 0
+
+    def refresh(self) -> None:
+        """Remove the rounding that updates have left in the fields and the energies."""
+        self._fields[:] = self._exact_fields(self.spins)
+        self._state.above_best[:] = self.energies(self.spins) - self.energies(self.best)
+
+    def advance(self, temperatures: Array, in_pairs: Array) -> Sweeps:
+        """Make a sweep at each temperature. Those for which `in_pairs` is True flip two spins at a time."""
+        done = Sweeps(np.empty(len(temperatures)), np.empty(len(temperatures)))
+        _sweep(self.couplings, self._state, temperatures, in_pairs, draw_key(self._random), done)
+        return done
+
+    def energies(self, spins: Array) -> Array:
+        """The energy of each column, in float64."""
+        return np.einsum("ir,ir->r", self._exact_fields(spins) + self._biases, spins) / 2
+
+    def _exact_fields(self, spins: Array) -> Array:
+        return self._matrix.exact @ spins.astype(float) + self._biases
+
+
+@kernel
+def cross_over(couplings: SparseCouplings, biases: Array, spins: Array, other: Array, piece: Array, seen: Array) -> None:
+    """Flip each connected piece in which `spins` equals `other`, or is its opposite, if that lowers the energy.
+
+    Both kinds of piece count because a replica's mirror image is often as good. `piece` and `seen` are workspace.
+    """
+    for site in range(len(spins)):
+        seen[site] = False
+    for start in range(len(spins)):
+        if seen[start]:
+            continue
+        # A flip changes `other` too, so that it moves no border between pieces.
+        overlap = spins[start] * other[start]
+        piece[0] = start
+        seen[start] = True
+        size = 1
+        head = 0
+        delta_energy = 0.0
+        while head < size:
+            site = piece[head]
+            head += 1
+            outside_field = biases[site]
+            for arc in range(couplings.starts[site], couplings.starts[site + 1]):
+                neighbour = couplings.others[arc]
+                if spins[neighbour] * other[neighbour] != overlap:
+                    outside_field += couplings.values[arc] * spins[neighbour]
+                elif not seen[neighbour]:
+                    seen[neighbour] = True
+                    piece[size] = neighbour
+                    size += 1
+            delta_energy -= 2 * spins[site] * outside_field
+        if delta_energy < 0:
+            for site in piece[:size]:
+                spins[site] = -spins[site]
+                other[site] = -other[site]
