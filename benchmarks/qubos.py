@@ -13,7 +13,7 @@ from scipy.stats import gmean
 import fieldwalk as fw
 
 SWEEPS = (100, 1000, 10_000)
-SECONDS_PER_SETTING = 0.3
+SECONDS_PER_SETTING = 0.25
 MIN_READS = 2
 MAX_SECONDS_PER_READ = 1.5
 SEEDS = range(3)
@@ -53,10 +53,13 @@ def peer_runs(qubo):
         for sweeps in SWEEPS:
             if sweeps > SWEEPS[0] and sweeps * per_sweep > MAX_SECONDS_PER_READ:
                 break
-            reads = max(int(SECONDS_PER_SETTING / (sweeps * per_sweep)), MIN_READS)
-            found = sampler.sample(bqm, beta_range=betas, num_sweeps=sweeps, num_reads=reads, seed=1)
-            per_sweep = found.info["timing"]["sampling_ns"] / 1e9 / (reads * sweeps)
-            runs.append((built + set_up, sweeps * per_sweep, found.record.energy))
+            energies, spent = [], 0
+            while (reads := max(int((SECONDS_PER_SETTING - spent) / (sweeps * per_sweep)), MIN_READS - len(energies))) > 0:
+                found = sampler.sample(bqm, beta_range=betas, num_sweeps=sweeps, num_reads=reads, seed=len(energies))
+                energies += found.record.energy.tolist()
+                spent += found.info["timing"]["sampling_ns"] / 1e9
+                per_sweep = spent / (len(energies) * sweeps)
+            runs.append((built + set_up, sweeps * per_sweep, np.array(energies)))
     return runs
 
 

@@ -1,4 +1,4 @@
-"""Graph-cut moves on a pairwise model: expansion, swap and fusion. `moves` has their kernel."""
+"""Graph-cut moves on a pairwise model: expansion, swap, fusion and jumps. `moves` has their kernel."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -19,7 +19,7 @@ from fieldwalk.solvers.flow.cut import divide
 from fieldwalk.solvers.flow.network import MAX_PARTS, Network, graph_network, lattice_network, network_bytes
 from fieldwalk.solvers.label_sets import ALL_LABELS
 from fieldwalk.solvers.moves.label_hubs import USAGE_COLUMNS, count_arcs_with_hubs, network_with_hubs
-from fieldwalk.solvers.moves.network import EXPAND, FUSE, NO_OFFER, SWAP, Move
+from fieldwalk.solvers.moves.network import EXPAND, FUSE, JUMP, NO_OFFER, SWAP, Move
 from fieldwalk.solvers.moves.phases import N_CHANGED, N_INEXACT, N_MEMBERS, N_TOTALS, TALLY, Series, make_moves
 
 _MAX_WINDOW = 2**22  # On a grid, cycles and fusions take this many consecutive sites at a time, to bound their memory.
@@ -111,13 +111,20 @@ class Cuts:
 
     def fuse(self, labels: Array, proposal: Array) -> Outcome:
         """Let any site take its label in `proposal`."""
-        windows = self._windows(np.flatnonzero(labels != proposal))
-        return _in_all([self._run(FUSE, labels, sites, np.zeros(1, int), proposal=proposal) for sites in windows])
+        return self._offer(FUSE, labels, proposal)
+
+    def jump(self, labels: Array, jumped: Array) -> Outcome:
+        """Let any site take its label in `jumped`, which is `labels` plus one amount."""
+        return self._offer(JUMP, labels, jumped)
 
     def cycle(self, labels: Array, candidates: Array, order: Array, label_sets: Array = ALL_LABELS) -> Outcome:
         """Expand each label of `order` in turn, at those of the candidates whose `label_sets` have it."""
         windows = self._windows(candidates)
         return _in_all([self._run(EXPAND, labels, sites, order, label_sets=label_sets) for sites in windows])
+
+    def _offer(self, kind: int, labels: Array, proposal: Array) -> Outcome:
+        windows = self._windows(np.flatnonzero(labels != proposal))
+        return _in_all([self._run(kind, labels, sites, np.zeros(1, int), proposal=proposal) for sites in windows])
 
     @cached_property
     def _reach(self) -> int:

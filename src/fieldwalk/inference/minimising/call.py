@@ -23,6 +23,7 @@ from fieldwalk.inference.minimising.descent import (
     run_messages,
     run_swap,
 )
+from fieldwalk.inference.minimising.escalation import escalate
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
@@ -189,5 +190,6 @@ def _close_gap(search: Search, stopped: str) -> str:
     if exact is not None:
         return run_elimination(search, exact)
     if gap_is_wide or search.run.time_limit < inf:
+        escalate(search)
         return anneal_repeatedly(search)
     return stopped

@@ -18,13 +18,13 @@ REFRESH_RATIO = 256
 
 _PILOT_IN_PAIRS = np.array([True, False] * 4)  # The sweeps at each temperature
 _PILOT_STEP = 1.5
-_LONG_PILOT_STEP = 3  # Where there is little to learn
+_LONG_PILOT_STEP = 2.5  # Where there is little to learn
 _MIN_MEMORY = 0.05  # Less is within the noise.
 _LOW_ACTIVITY_SHARE = 0.01  # Of the highest
+_MOLTEN_FLIP_SHARE = 0.6
 _MAX_COOLING = 1e14  # The range of float64
 _MAX_PAIR_SHARE = 0.75
-MEMORY_POWER = 1
-ACTIVITY_POWER = 0.5
+_MEMORY_POWER = 2  # Spin glasses do best with a little less, and penalised models with a little more.
 
 
 class Cooling(NamedTuple):
@@ -72,9 +72,10 @@ def measure_cooling(replicas: Replicas, hottest: float, advance: Callable[[Array
         activity = max(pair_activity, single_activity)
         max_activity = max(max_activity, activity)
         memory = _memory(before, replicas.spins)
-        weights.append(memory**MEMORY_POWER * activity**ACTIVITY_POWER)
+        weights.append(memory**_MEMORY_POWER * activity)
         pair_shares.append(min((pair_activity / (pair_activity + single_activity)) ** 2, _MAX_PAIR_SHARE))
-        is_dull = memory <= _MIN_MEMORY or activity < _LOW_ACTIVITY_SHARE * max_activity
+        is_molten = memory <= _MIN_MEMORY and done.flips.mean() > _MOLTEN_FLIP_SHARE * before.size
+        is_dull = is_molten or activity < _LOW_ACTIVITY_SHARE * max_activity
         temperatures.append(temperature / (_LONG_PILOT_STEP if is_dull else _PILOT_STEP))
 
     if not weights:

@@ -7,7 +7,8 @@ Its stages are:
 3. *Descend.* Rounds of TRW-S and expansions go on while they repay their work. A very large grid does so tile by tile.
 4. *Polish.* Every label is expanded wherever the messages allow it. If they left a wide gap, that is everywhere, and
    expansion from a fresh start is fused in too.
-5. *Explore.* If the gap is still wide, or there is time to use, the sampler and fresh starts propose labellings.
+5. *Escalate.* If the gap is still wide and the costs are tables, jumps, belief propagation and annealing take over.
+6. *Explore.* If the gap is still wide, or there is time to use, the sampler and fresh starts propose labellings.
 
 The constants are tuned: most trade time against the last fraction of the energy.
 """
@@ -19,8 +20,10 @@ from math import inf
 import numpy as np
 
 from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.inference.methods import is_small
 from fieldwalk.inference.minimising.budget import GOOD_GAIN, WIDE_GAP, Budget
 from fieldwalk.inference.minimising.descent import cut_if_binary, ensure_labelling
+from fieldwalk.inference.minimising.escalation import Escalation, can_escalate
 from fieldwalk.inference.minimising.exploration import Reheater, Step, explore, restart
 from fieldwalk.inference.minimising.message_rounds import MessageRounds
 from fieldwalk.inference.minimising.polishing import Polisher
@@ -60,6 +63,7 @@ class Hybrid:
         self.polisher = Polisher(search, self.budget)
         self.warm_start = search.labels.copy() if warm else None
         self.rounds: MessageRounds | None = None
+        self.escalation: Escalation | None = None
 
     def solve(self, use_time: bool = True) -> str:
         """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
@@ -71,6 +75,7 @@ class Hybrid:
                 self._cut,
                 self._descend,
                 self._polish,
+                self._escalate,
                 partial(self._explore, until_time_limit),
             ):
                 if not search.stop_reason():
@@ -151,10 +156,20 @@ class Hybrid:
         if has_label_costs or (search.gap_exceeds(WIDE_GAP) and not is_warm):
             search.relative_gain(partial(restart, search, polisher))
 
+    def _escalate(self) -> None:
+        """A small model is left to the caller, for which elimination may be quicker."""
+        if can_escalate(self.search) and not is_small(self.model) and not self._is_near_warm_start():
+            self.escalation = Escalation(self.search, self.polisher)
+            spent_before = self.budget.spent
+            self.escalation.run()
+            self.budget.spent = spent_before  # Or it would earn the last stage as much again.
+
     def _explore(self, until_time_limit: bool) -> None:
         search = self.search
         budget = self.budget
         if not until_time_limit:
+            if can_escalate(search) and is_small(self.model):  # The caller has better means.
+                return
             earned = max(_WIDE_GAP_WORK_SHARE * budget.spent, _MIN_WIDE_GAP_WORK)
             budget.limit = budget.spent + (earned if search.gap_exceeds(WIDE_GAP) else 0)
 
@@ -163,6 +178,8 @@ class Hybrid:
         steps = [Step(partial(restart, search, self.polisher), charged=head_start)]
         if self.rounds is not None:
             steps.append(Step(self.rounds.take_round, charged=head_start))
+        if self.escalation is not None and until_time_limit:
+            steps.append(Step(self.escalation.anneal, charged=head_start))
         if self.sampling:
             reheater = Reheater(search, self.polisher, budget)
             steps.insert(0, Step(reheater.propose, charged=head_start if self.rounds is None else 0.0))

@@ -110,7 +110,7 @@ def anneal_repeatedly(search: Search) -> str:
     failures = 0  # A success takes one off.
     failures_before_growth = _FAILURES_PER_BLOCK_SIZE
 
-    while not (stopped := search.stop_reason()) and search.gap > CLOSED_GAP * search.excess:
+    while not (stopped := search.stop_reason()) and search.gap_exceeds(CLOSED_GAP) and search.energy > model.floor:
         budget = _EXTENDED_BUDGET if failures <= _MAX_FAILURES_TO_EXTEND else _BUDGET
         if not has_time_limit and work > budget:
             break

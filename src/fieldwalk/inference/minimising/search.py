@@ -135,6 +135,7 @@ class Search:
         self.bound = -inf
         self.sweeps = 0
         self.proved_optimal = False
+        self._is_exact = False
         self._trace_parts: list[Array] = []
         """Each has a row for each field of `Trace`."""
         self._last_record_seconds = 0.0
@@ -150,7 +151,15 @@ class Search:
         return unless_overdue(self.run, step, *arguments) if self.may_drop_steps else step(*arguments)
 
     def energy_of(self, labels: Array) -> float:
+        if self._is_exact and (energy := self.model.packed_energy(labels)) < FORBIDDEN:
+            return energy - self.model.offset
         return field_energy(self.model.field, labels) + self.model.label_energy(labels)
+
+    def use_exact_energies(self) -> None:
+        """Read the unary costs in float64 from now on. That is slower, but those of a QUBO can be large and cancel."""
+        self._is_exact = True
+        if self.energy < inf:
+            self.energy = self.energy_of(self.labels)
 
     def offer(self, labels: Array, sweeps: int = 0) -> None:
         """Keep `labels`, without a copy, if it is the best so far, and count the `sweeps` that it took."""
@@ -228,7 +237,11 @@ class Search:
 
     def final_reason(self) -> str:
         """Why the default minimiser stopped, if no proof or limit made it. With no bound, the gap is infinite."""
-        if self.gap_exceeds(WIDE_GAP):
+        floor = self.model.floor
+        if self.energy <= floor:  # Every term is at its minimum.
+            self.proved_optimal = True
+            return "optimal"
+        if self.gap_exceeds(WIDE_GAP) and self.excess > SUM_ROUNDING * abs(floor):
             return "stalled"
         return "converged" if self.gap_exceeds(CLOSED_GAP) else "gap"
 

@@ -11,7 +11,7 @@ from fieldwalk.inference.minimising.budget import CLOSED_GAP
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.mcmc.kernels.couplings import CouplingMatrix
 from fieldwalk.mcmc.kernels.replicas import Replicas, Sweeps, cross_over
-from fieldwalk.solvers.binary.spins import as_ising
+from fieldwalk.solvers.binary.spins import as_ising, flip_best_pairs
 from fieldwalk.solvers.binary.terms import Terms
 
 _FIRST_SWEEPS = 128
@@ -23,9 +23,9 @@ _USUAL_SWEEPS = 2**13
 _MIN_SWEEPS = 2**8
 _MIN_WORK = 6e7  # A small model has longer rounds, until it has had this much.
 _MAX_WORK = 2e9
-# They end sooner if half of the replicas come back to the lowest energy known, in two rounds running.
-_MIN_AGREEING_REPLICAS = WIDTH // 2
-_AGREEING_ROUNDS = 2
+# They end sooner once so many replicas, in so many later rounds, have come back to the lowest energy known.
+_MIN_RETURNS = 16
+_MIN_IDLE_ROUNDS = 2
 _ENERGY_TOLERANCE = 1e-13  # Relative to the sum of the terms' sizes
 
 # Work is very roughly nanoseconds.
@@ -50,7 +50,8 @@ class SpinAnnealer:
         self._degree = terms.degree
         self._tolerance = _ENERGY_TOLERANCE * (abs(ising.biases).sum() + abs(ising.couplings).sum())
         self._lowest = inf
-        self._agreeing_rounds = 0
+        self._n_returns = 0
+        self._n_idle_rounds = 0
         self._unreported_sweeps = 0
         self._round_sweeps = _FIRST_SWEEPS
         self._work = 0.0
@@ -84,7 +85,8 @@ class SpinAnnealer:
     def _has_done_enough(self) -> bool:
         if self._round_sweeps <= _MIN_SWEEPS:
             return False
-        if self._agreeing_rounds >= _AGREEING_ROUNDS or self._work + self._round_sweeps * self._sweep_work > _MAX_WORK:
+        is_confirmed = self._n_returns >= _MIN_RETURNS and self._n_idle_rounds >= _MIN_IDLE_ROUNDS
+        if is_confirmed or self._work + self._round_sweeps * self._sweep_work > _MAX_WORK:
             return True
         return self._round_sweeps > _USUAL_SWEEPS and self._work > _MIN_WORK
 
@@ -132,11 +134,9 @@ class SpinAnnealer:
         if not search.run.overdue():
             replicas.start(replicas.best)
             self._advance(np.zeros(len(_QUENCH_IN_PAIRS)), _QUENCH_IN_PAIRS)
+        if self._matrix.is_dense and self._unreported_sweeps >= len(self.sites):  # So that it adds little time
+            self._flip_best_pairs()
         energies = replicas.energies(replicas.best)
-        n_agreeing = np.count_nonzero(abs(energies - self._lowest) <= self._tolerance)
-        is_lower = energies.min() < self._lowest - self._tolerance
-        self._agreeing_rounds = 0 if is_lower or n_agreeing < _MIN_AGREEING_REPLICAS else self._agreeing_rounds + 1
-
         ranked = replicas.best.T[np.argsort(energies, kind="stable")]
         spins = ranked[0]
         self._offer(spins)
@@ -148,7 +148,25 @@ class SpinAnnealer:
                 if not search.run.overdue():
                     cross_over(replicas.couplings, self._ising.biases, spins, other, piece, seen)
             self._offer(spins)
-        self._lowest = min(self._lowest, float(replicas.energies(spins[:, None])[0]))
+        self._count_returns(energies, lowest=float(replicas.energies(spins[:, None])[0]))
+
+    def _count_returns(self, energies: Array, lowest: float) -> None:
+        if lowest < self._lowest - self._tolerance:
+            self._lowest = lowest
+            self._n_returns = 0
+            self._n_idle_rounds = 0
+        else:
+            self._n_returns += int(np.count_nonzero(energies <= self._lowest + self._tolerance))
+            self._n_idle_rounds += 1
+
+    def _flip_best_pairs(self) -> None:
+        best = self._replicas.best
+        all_fields = np.ascontiguousarray(self._replicas.exact_fields(best).T)
+        for replica, fields in enumerate(all_fields):
+            if not self.search.run.overdue():
+                spins = best[:, replica].astype(float)
+                flip_best_pairs(self._matrix.exact, spins, fields)
+                best[:, replica] = spins
 
     def _offer(self, spins: Array) -> None:
         labels = self._labels.copy()

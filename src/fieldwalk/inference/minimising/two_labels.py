@@ -46,6 +46,7 @@ def minimize_two_labels(search: Search) -> str | None:
     terms = _terms_of(search, sites, model.site_mask)
     if not terms.opposed.any():
         return None
+    search.use_exact_energies()
     ensure_labelling(search)
     return _TwoLabels(search, terms, sites).solve()
 
@@ -143,9 +144,8 @@ class _TwoLabels:
         """The roof's bound is relative to a feasible labelling, and is the more precise the better that is."""
         search = self.search
         if self.roof is not None and search.energy < HARD:
-            energy = search.model.packed_energy(search.labels) - search.model.offset
             max_gain = self.roof.max_gain(search.labels[self.sites] == 1)
-            search.bound = max(search.bound, energy - max_gain - SUM_ROUNDING * abs(energy))
+            search.bound = max(search.bound, search.energy - max_gain - SUM_ROUNDING * abs(search.energy))
             search.record(np.array([search.energy]), sweeps=0)
 
     def _eliminate(self) -> None:

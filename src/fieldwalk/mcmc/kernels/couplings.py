@@ -11,7 +11,8 @@ from scipy import sparse
 
 from fieldwalk.compute.aliases import Array, Lanes
 from fieldwalk.compute.jit import generic
-from fieldwalk.compute.lanes import WIDTH, absolute, any_lane, lane_numbers
+from fieldwalk.compute.lanes import WIDTH, absolute, any_lane, lane, lane_numbers
+from fieldwalk.compute.masks import lowest_bit, mask_bits
 from fieldwalk.compute.memory import aligned_zeros, buffer, gather
 from fieldwalk.solvers.binary.spins import Ising
 from fieldwalk.solvers.flow.network import index
@@ -40,9 +41,6 @@ class DenseCouplings(NamedTuple):
     values: Array
     fields: Array
     """(replicas, padded sites)"""
-    changes: Array
-    flipped: Array
-    """Both are workspace, with an entry for each replica."""
 
 
 class CouplingMatrix:
@@ -72,8 +70,7 @@ class CouplingMatrix:
         """The couplings with fields of their own, and a view of those whose shape is (sites, replicas)."""
         if self.is_dense:
             fields = aligned_zeros((WIDTH, self._values.shape[1]))
-            dense = DenseCouplings(self._values, fields, np.zeros(WIDTH, np.float32), np.zeros(WIDTH, np.int64))
-            return dense, fields.T[: self.n_sites]
+            return DenseCouplings(self._values, fields), fields.T[: self.n_sites]
         fields = aligned_zeros((self.n_sites, WIDTH))
         starts = self.exact.indptr.astype(np.int32, copy=False)
         return SparseCouplings(starts, self.exact.indices.astype(np.int32, copy=False), self._values, fields), fields
@@ -103,19 +100,13 @@ def update_fields(couplings: Couplings, site: int, changes: Lanes) -> None:
 
 @update_fields.register(DenseCouplings)
 def _update_dense_fields(couplings: DenseCouplings, site: int, changes: Lanes) -> None:
-    if not any_lane(absolute(changes) > 0.0):
-        return
-    buffer(couplings.changes, 0)[0] = changes
-    n_flipped = 0
-    for replica in range(WIDTH):  # A list that is made without branches
-        couplings.flipped[index(n_flipped)] = replica
-        n_flipped += couplings.changes[replica] != 0
-
     row_length = couplings.fields.shape[1]
     row = buffer(couplings.values, site * row_length)
-    for entry in range(n_flipped):
-        replica = index(couplings.flipped[entry])
-        change = couplings.changes[replica]
+    flipped = mask_bits(absolute(changes) > 0.0)
+    while flipped:
+        replica = lowest_bit(flipped)
+        flipped &= flipped - 1
+        change = lane(changes, replica)
         fields = buffer(couplings.fields, replica * row_length)
         for k in range(row_length // WIDTH):
             fields[k] = fields[k] + row[k] * change

@@ -93,3 +93,25 @@ def as_ising(terms: Terms) -> Ising:
     biases /= unit
     couplings /= unit
     return Ising(biases, terms.pairs, couplings, unit, is_faithful=largest <= _MAX_FLOAT32_RATIO * unit)
+
+
+@kernel
+def flip_best_pairs(matrix: Array, spins: Array, fields: Array) -> None:
+    """Flip each spin in turn with the partner that lowers the energy most, if any does.
+
+    `matrix` has all the couplings, and `fields` the local fields of `spins`. In float64, this finds gains that are
+    too small for annealing in float32 to see, such as the last units of a sum that must be met.
+    """
+    for i in range(len(spins)):
+        best_partner = i
+        best_change = 0.0
+        for j in range(i + 1, len(spins)):
+            half_change = spins[i] * (2 * matrix[i, j] * spins[j] - fields[i]) - spins[j] * fields[j]
+            if half_change < best_change:
+                best_partner = j
+                best_change = half_change
+        if best_partner != i:
+            spins[i] = -spins[i]
+            spins[best_partner] = -spins[best_partner]
+            for j in range(len(spins)):
+                fields[j] += 2 * (matrix[i, j] * spins[i] + matrix[best_partner, j] * spins[best_partner])

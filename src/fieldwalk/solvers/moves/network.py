@@ -24,14 +24,17 @@ from fieldwalk.solvers.flow.network import ABSENT, FREE, ROOT, SINK, Network, fi
 from fieldwalk.solvers.label_sets import has_label
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 
-EXPAND, SWAP, FUSE = range(3)
+EXPAND, SWAP, FUSE, JUMP = range(4)
 
 NO_OFFER = -1
 _FORBIDDEN_ROUNDING = 1e-15 * FORBIDDEN  # A violation this large comes from forbidden pairs, and is never excused.
 
 
 class Move(NamedTuple):
-    """`EXPAND` offers every site `alpha`. `SWAP` exchanges `alpha` and `beta`. `FUSE` offers the `proposal`."""
+    """`EXPAND` offers every site `alpha`. `SWAP` exchanges `alpha` and `beta`. `FUSE` offers the `proposal`.
+
+    So does `JUMP`, whose proposal adds one amount to every label.
+    """
 
     kind: int
     alpha: int
@@ -66,7 +69,7 @@ def _offered_label(move: Move, site: int) -> int:
     label = move.labels[site]
     if move.kind == EXPAND:
         return move.alpha
-    if move.kind == FUSE:
+    if move.kind in (FUSE, JUMP):
         return move.proposal[site]
     return move.alpha + move.beta - label if label in (move.alpha, move.beta) else label
 
@@ -128,8 +131,10 @@ def submodularity_violation(e00: float, e01: float, e10: float, e11: float) -> f
 
 
 @inline
-def _share_for_e01(x_is_one: bool, y_is_one: bool) -> float:
+def _share_for_e01(kind: int, e01: float, e10: float, x_is_one: bool, y_is_one: bool) -> float:
     """The share of a violation to add to e01, with the rest to e10, so that the current labelling keeps its cost."""
+    if kind == JUMP and e01 != e10:  # One end's jump mends the edge, and that gain must stay whole.
+        return 1.0 if e01 > e10 else 0.0
     if x_is_one == y_is_one:
         return 0.5
     return 1.0 if x_is_one else 0.0
@@ -148,14 +153,14 @@ def unary_parts(e00: float, e01: float, e10: float, e11: float) -> tuple[float, 
 
 @inline
 def _split_edge(
-    e00: float, e01: float, e10: float, e11: float, x_is_one: bool, y_is_one: bool
+    kind: int, e00: float, e01: float, e10: float, e11: float, x_is_one: bool, y_is_one: bool
 ) -> tuple[float, float, float, float, bool]:
     """u_x, u_y, the capacities from x to y and back, and whether the costs were submodular."""
     is_exact = True
     violation = submodularity_violation(e00, e01, e10, e11)
     if violation > 0:
         is_exact = violation <= SUM_ROUNDING * (abs(e00) + abs(e11)) and violation < _FORBIDDEN_ROUNDING
-        share = _share_for_e01(x_is_one, y_is_one)
+        share = _share_for_e01(kind, e01, e10, x_is_one, y_is_one)
         e01 += violation * share
         e10 += violation * (1 - share)
     unary_x, unary_y = unary_parts(e00, e01, e10, e11)
@@ -203,9 +208,11 @@ def add_edges(task_counters: Array, field: Field, move: Move, network: Network, 
             e11 = edge_cost(cost, weight, table, own_1, other_1, FORBIDDEN)
             other_is_one = other_label == other_1
             if site < other:
-                own_part, other_part, forth, back, is_submodular = _split_edge(e00, e01, e10, e11, is_one, other_is_one)
+                parts = _split_edge(move.kind, e00, e01, e10, e11, is_one, other_is_one)
+                own_part, other_part, forth, back, is_submodular = parts
             else:
-                other_part, own_part, back, forth, is_submodular = _split_edge(e00, e10, e01, e11, other_is_one, is_one)
+                parts = _split_edge(move.kind, e00, e10, e01, e11, other_is_one, is_one)
+                other_part, own_part, back, forth, is_submodular = parts
             is_exact &= is_submodular
             if len(flows):
                 given = flows[arc >> 1, site] if site < other else -flows[arc >> 1, other]
