@@ -7,6 +7,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
+from fieldwalk.inference.minimising.budget import WIDE_GAP
 from fieldwalk.inference.minimising.search import Solution, Trace
 from fieldwalk.models.candidates import CandidateGrid
 from fieldwalk.models.checks import whole_number
@@ -55,6 +56,8 @@ def minimize_candidates(
         idle_rounds = 0 if gain > _MIN_GAIN * (energy - floor) else idle_rounds + 1
         records.append((run.seconds, sweeps, energy, bound))
         run.report(f"sweep {sweeps}, energy {energy:.8g}", sweeps / limit if limit < inf else None)
+    if stopped == "converged" and method == "auto" and energy - bound > WIDE_GAP * (energy - floor):
+        stopped = "stalled"
     return candidate_solution(model, labels, records, stopped)
 
 
