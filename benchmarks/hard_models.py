@@ -1,9 +1,11 @@
-"""Models with many labels on which the bound is loose, or messages mislead."""
+"""The default minimiser on models whose bound is loose, beside the best of the single methods, on one thread."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
-from scipy.spatial import Delaunay
+from common import table, timed
+from scipy.spatial import Delaunay, cKDTree
 
 import fieldwalk as fw
 
@@ -44,8 +46,22 @@ def assignment(rng, n_sites=50):
     return fw.Graph(rng.random((n_sites, n_sites)), np.transpose(np.triu_indices(n_sites, 1)), clash)
 
 
-def random_table(rng, side=100, n_labels=8):
-    return fw.Grid(0.3 * rng.random((side, side, n_labels)), rng.random((n_labels, n_labels)))
+def frequencies(rng, n_sites=1500, n_channels=12):
+    """Transmitters that are close must not share a channel, and should not have adjacent ones."""
+    edges = cKDTree(rng.random((n_sites, 2))).query_pairs(1.7 / np.sqrt(n_sites), output_type="ndarray")
+    clash = 1e5 * np.eye(n_channels) + np.eye(n_channels, k=1) + np.eye(n_channels, k=-1)
+    return fw.Graph(rng.random((n_sites, n_channels)), edges, clash)
+
+
+def terraces(rng, side=80, n_levels=16):
+    """Heights from their noisy slopes and a few readings, with a truncated quadratic cost."""
+    sites = np.arange(side * side).reshape(side, side)
+    edges = np.concatenate([np.stack([each[:-1], each[1:]], -1).reshape(-1, 2) for each in (sites, sites.T)])
+    heights = np.kron(rng.integers(3, n_levels - 3, (8, 8)), np.ones((side // 8, side // 8))).ravel()
+    slopes = heights[edges[:, 0]] - heights[edges[:, 1]] + rng.normal(0, 0.3, len(edges))
+    levels = np.arange(n_levels)
+    unary = abs(levels - heights[:, None]) * (rng.random((side * side, 1)) < 0.002)
+    return fw.Graph(unary, edges, np.minimum((levels[:, None] - levels - slopes[:, None, None]) ** 2, 2))
 
 
 def edge_tables(rng, n_sites=5000, n_labels=5):
@@ -101,10 +117,37 @@ KINDS = {
     "Hard 4-colouring, 500": partial(colouring, n_sites=500, degree=7.5, n_colours=4, penalty=np.inf),
     "Matching, 30": matching,
     "Assignment, 50": assignment,
-    "One random table, 100² × 8": random_table,
     "Random tables, 5,000 × 5": edge_tables,
     "Truncated unwrapping, 8,000 × 10": unwrapping,
     "Synchronisation, 6,000 × 8": synchronisation,
     "Seeds, 8,000 × 12": seeds,
     "Communities, 5,000 × 5": communities,
 }
+HELD_OUT = {"Frequencies, 1,500 × 12": frequencies, "Terraces, 80² × 16": terraces}
+SINGLE_METHODS = {
+    "gibbs": {"schedule": np.r_[np.geomspace(1, 0.03, 600), 0, 0]},
+    "expansion": {},
+    "swap": {"max_sweeps": 4},
+    "trws": {"max_sweeps": 100},
+    "bp": {"max_sweeps": 100},
+}
+
+
+def solve(model, method, **options):
+    """The energy and the reason for stopping"""
+    with suppress(ValueError):
+        best = fw.minimize(model, method, threads=1, **options)
+        return best.energy, best.stopped
+    return np.inf, "no feasible labelling"
+
+
+def row(name, make):
+    model = make(np.random.default_rng(0))
+    other, method = min((solve(model, method, **options)[0], method) for method, options in SINGLE_METHODS.items())
+    seconds, (energy, stopped) = timed(partial(solve, model, "auto"), repeats=2)
+    return name, f"{energy:.5g}", f"{seconds:.1f}", stopped, f"{other:.5g}, {method}" if other < np.inf else "none"
+
+
+def main():
+    for title, kinds in (("Used in the design", KINDS), ("Held out", HELD_OUT)):
+        table([title, "Energy", "Seconds", "Stopped", "Best single method"], (row(*each) for each in kinds.items()))

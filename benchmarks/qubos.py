@@ -51,10 +51,12 @@ def peer_runs(qubo):
         per_sweep = probe.info["timing"]["sampling_ns"] / 1e9 / 10
         set_up -= 10 * per_sweep
         for sweeps in SWEEPS:
-            if sweeps > SWEEPS[0] and sweeps * per_sweep > MAX_SECONDS_PER_READ:
+            if sweeps == SWEEPS[-1] and sweeps * per_sweep > MAX_SECONDS_PER_READ:
                 break
             energies, spent = [], 0
-            while (reads := max(int((SECONDS_PER_SETTING - spent) / (sweeps * per_sweep)), MIN_READS - len(energies))) > 0:
+            while (
+                reads := max(int((SECONDS_PER_SETTING - spent) / (sweeps * per_sweep)), MIN_READS - len(energies))
+            ) > 0:
                 found = sampler.sample(bqm, beta_range=betas, num_sweeps=sweeps, num_reads=reads, seed=len(energies))
                 energies += found.record.energy.tolist()
                 spent += found.info["timing"]["sampling_ns"] / 1e9
@@ -96,7 +98,14 @@ def compare(title, problems, peer_runs=peer_runs):
         times = (f"{1000 * value:.1f}" for value in (peer_seconds, seconds, totals.mean()))
         return name, f"{energies.mean() - target:+.4g}", f"{n_hits} of {len(SEEDS)}", *times, f"{ratios[-1]:.1f}x"
 
-    columns = ["Energy against the peer's", "Runs that reach it", "Peer reaches it", "We reach it", "We return", "Sooner"]
+    columns = [
+        "Energy against the peer's",
+        "Runs that reach it",
+        "Peer reaches it",
+        "We reach it",
+        "We return",
+        "Sooner",
+    ]
     table([title, *columns], map(row, problems))
     print(f"\nReaches it {gmean(ratios):.1f}x sooner.")
 

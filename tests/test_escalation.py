@@ -78,7 +78,9 @@ def test_angles_are_recovered_from_differences_with_outliers(max_small_sites, mo
     rng = np.random.default_rng(3)
     edges = grid_edges(40)
     angles = rng.integers(7, size=1600)
-    measured = angles[edges[:, 0]] - angles[edges[:, 1]] + (rng.random(len(edges)) < 0.05) * rng.integers(7, size=len(edges))
+    measured = (
+        angles[edges[:, 0]] - angles[edges[:, 1]] + (rng.random(len(edges)) < 0.05) * rng.integers(7, size=len(edges))
+    )
     steps = np.arange(7)
     model = fw.Graph(np.zeros((1600, 7)), edges, (steps[:, None] - steps - measured[:, None, None]) % 7 > 0)
     one, other = (fw.minimize(model, threads=threads) for threads in (1, 3))

@@ -66,7 +66,9 @@ def test_the_roof_is_below_the_optimum_and_its_labels_harm_no_labelling(costs):
         assert (energies[overwritten] <= energies + 1e-14 * abs(energies) + 1e-6).all()
         for state in np.argsort(energies)[[0, 5]]:
             if energies[state] < 1e12:
-                assert energies[state] - roof.max_gain(states[state] == 1) <= energies.min() + 1e-14 * energies[state] ** 2
+                assert (
+                    energies[state] - roof.max_gain(states[state] == 1) <= energies.min() + 1e-14 * energies[state] ** 2
+                )
     assert np.mean(shares) > 0.6 or costs == "vast"
     assert min(shares) < 1
 
@@ -185,7 +187,8 @@ def test_a_partition_is_perfect_though_float32_cannot_hold_its_terms():
     assert abs(numbers @ (2 * best.labels - 1)) <= 3
 
 
-def test_a_glass_has_one_optimum_however_it_is_written():
+def test_a_glass_has_one_optimum_however_it_is_written(monkeypatch):
+    monkeypatch.setattr(two_labels, "TINY_MODEL_SITES", 0)
     rng = np.random.default_rng(5)
     down, across = rng.normal(size=(11, 12)), rng.normal(size=(12, 11))
     sites = np.arange(144).reshape(12, 12)

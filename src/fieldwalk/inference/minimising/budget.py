@@ -11,6 +11,8 @@ WIDE_GAP = 5e-3
 GOOD_GAIN = 5e-4
 """A step that gains less is not worth repeating."""
 
+TINY_MODEL_SITES = 200
+"""With fewer, a cheap elimination is the quickest way."""
 CHEAP_ELIMINATION_WORK = 1e7
 """Work is very roughly nanoseconds. So little is always worth a proof."""
 _WIDE_GAP_ELIMINATION_WORK = 2e9

@@ -13,7 +13,12 @@ from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
 from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
-from fieldwalk.inference.minimising.budget import CHEAP_ELIMINATION_WORK, WIDE_GAP, elimination_allowance
+from fieldwalk.inference.minimising.budget import (
+    CHEAP_ELIMINATION_WORK,
+    TINY_MODEL_SITES,
+    WIDE_GAP,
+    elimination_allowance,
+)
 from fieldwalk.inference.minimising.candidates import minimize_candidates
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
@@ -33,8 +38,6 @@ from fieldwalk.models.candidates import CandidateGrid
 from fieldwalk.models.checks import whole_number
 from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
-
-_TINY_MODEL_SITES = 200  # With so few sites, a cheap elimination is the quickest way.
 
 _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "trws": partial(run_messages, method="trws"),
@@ -165,7 +168,7 @@ def _run_auto(search: Search, warm: bool) -> str:
     model = search.model
     if stopped := minimize_two_labels(search):
         return stopped
-    if len(model.site_mask) < _TINY_MODEL_SITES and not search.stop_reason():
+    if len(model.site_mask) < TINY_MODEL_SITES and not search.stop_reason():
         exact = search.in_time(partial(exact_if_cheap, model, search.run, CHEAP_ELIMINATION_WORK, share=0))
         if exact is not None:
             return run_elimination(search, exact)

@@ -19,9 +19,10 @@ REFRESH_RATIO = 256
 _PILOT_IN_PAIRS = np.array([True, False] * 4)  # The sweeps at each temperature
 _PILOT_STEP = 1.5
 _LONG_PILOT_STEP = 2.5  # Where there is little to learn
-_MIN_MEMORY = 0.05  # Less is within the noise.
+_MIN_MEMORY = 0.01  # So that a few sweeps are hot enough to free every spin
 _LOW_ACTIVITY_SHARE = 0.01  # Of the highest
-_MOLTEN_FLIP_SHARE = 0.6
+_MOLTEN_MEMORY = 0.05
+_MOLTEN_FLIP_SHARE = 0.6  # Of the spins, in a sweep
 _MAX_COOLING = 1e14  # The range of float64
 _MAX_PAIR_SHARE = 0.75
 _MEMORY_POWER = 2  # Spin glasses do best with a little less, and penalised models with a little more.
@@ -53,9 +54,9 @@ def _memory(before: Array, after: Array) -> float:
 def measure_cooling(replicas: Replicas, hottest: float, advance: Callable[[Array, Array], Sweeps | None]) -> Cooling:
     """Cool the replicas from `hottest` until they no longer climb, or `advance` returns None as a limit is met."""
     temperatures = [hottest]
-    weights = []
+    memories = []
+    activities = []
     pair_shares = []
-    max_activity = 0.0
     refreshed_at = hottest
     while (temperature := temperatures[-1]) > hottest / _MAX_COOLING:
         if temperature < refreshed_at / REFRESH_RATIO:
@@ -70,18 +71,20 @@ def measure_cooling(replicas: Replicas, hottest: float, advance: Callable[[Array
         pair_activity = float(done.rises @ _PILOT_IN_PAIRS) / temperature
         single_activity = float(done.rises @ ~_PILOT_IN_PAIRS) / temperature
         activity = max(pair_activity, single_activity)
-        max_activity = max(max_activity, activity)
         memory = _memory(before, replicas.spins)
-        weights.append(memory**_MEMORY_POWER * activity)
+        memories.append(memory)
+        activities.append(activity)
         pair_shares.append(min((pair_activity / (pair_activity + single_activity)) ** 2, _MAX_PAIR_SHARE))
-        is_molten = memory <= _MIN_MEMORY and done.flips.mean() > _MOLTEN_FLIP_SHARE * before.size
-        is_dull = is_molten or activity < _LOW_ACTIVITY_SHARE * max_activity
+        is_molten = memory < _MOLTEN_MEMORY and done.flips.mean() > _MOLTEN_FLIP_SHARE * before.size
+        is_dull = is_molten or activity < _LOW_ACTIVITY_SHARE * max(activities)
         temperatures.append(temperature / (_LONG_PILOT_STEP if is_dull else _PILOT_STEP))
 
-    if not weights:
+    if not activities:
         return Cooling(np.log([hottest]), progress=np.zeros(1), pair_shares=np.zeros(1))
     log_temperatures = np.log(temperatures)
-    densities = np.append(weights, 0)
+    # A hot chain can swing back to where it was, but it remembers no more than any colder one.
+    true_memories = np.minimum.accumulate(memories[::-1])[::-1]
+    densities = np.append(true_memories**_MEMORY_POWER * activities, 0)
     shares = (densities[:-1] + densities[1:]) * -np.diff(log_temperatures)
     progress = np.append(0, np.cumsum(shares)) / shares.sum()
     return Cooling(log_temperatures, progress, np.append(pair_shares, pair_shares[-1]))

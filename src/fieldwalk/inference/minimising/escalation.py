@@ -17,9 +17,9 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.inference.minimising.budget import GOOD_GAIN, WIDE_GAP, Budget
+from fieldwalk.inference.minimising.penalties import count_penalties, measure_costs
 from fieldwalk.inference.minimising.polishing import Polisher
 from fieldwalk.inference.minimising.search import Search
-from fieldwalk.inference.minimising.penalties import count_penalties, measure_costs
 from fieldwalk.mcmc.kernels.slices import Softening, slice_sweeps
 from fieldwalk.models.costs import FORBIDDEN, TableCost
 from fieldwalk.solvers.binary.roof import fuse_by_roof
@@ -62,7 +62,8 @@ def can_escalate(search: Search) -> bool:
     model = search.model
     has_tables = model.is_pairwise and isinstance(model.field.cost, TableCost) and model.label_costs is None
     fits = len(model.site_mask) * model.degree <= _MAX_ARCS
-    return has_tables and fits and not search.stop_reason() and search.gap_exceeds(WIDE_GAP)
+    is_annealed = model.n_labels == 2 and model.max_edge_range < inf  # By sixteen replicas
+    return has_tables and fits and not is_annealed and not search.stop_reason() and search.gap_exceeds(WIDE_GAP)
 
 
 def escalate(search: Search) -> None:
@@ -112,7 +113,7 @@ class Escalation:
         if not search.stop_reason():
             fused = search.labels.copy()
             rejected = np.where(fused == labels, earlier_best, labels)
-            outcome = fuse_by_roof(self.model, fused, rejected, search.run)
+            outcome = search.in_time(fuse_by_roof, self.model, fused, rejected, search.run)
             self.budget.spent += outcome.work
             if outcome.changed:
                 search.offer(fused)

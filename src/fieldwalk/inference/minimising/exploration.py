@@ -8,8 +8,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.inference.minimising.annealing import local_energy
-from fieldwalk.inference.minimising.budget import GOOD_GAIN, WIDE_GAP, Budget
-from fieldwalk.inference.minimising.budget import CLOSED_GAP
+from fieldwalk.inference.minimising.budget import CLOSED_GAP, GOOD_GAIN, WIDE_GAP, Budget
 from fieldwalk.inference.minimising.polishing import Polisher
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.starts import spread_start

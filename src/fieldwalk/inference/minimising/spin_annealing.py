@@ -6,8 +6,8 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.lanes import WIDTH
-from fieldwalk.inference.minimising.cooling import REFRESH_RATIO, measure_cooling
 from fieldwalk.inference.minimising.budget import CLOSED_GAP
+from fieldwalk.inference.minimising.cooling import REFRESH_RATIO, measure_cooling
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.mcmc.kernels.couplings import CouplingMatrix
 from fieldwalk.mcmc.kernels.replicas import Replicas, Sweeps, cross_over
@@ -29,8 +29,8 @@ _MIN_IDLE_ROUNDS = 2
 _ENERGY_TOLERANCE = 1e-13  # Relative to the sum of the terms' sizes
 
 # Work is very roughly nanoseconds.
-_WORK_PER_VISIT = 6
-_WORK_PER_VECTOR = 0.6  # Of fields that a flip updates
+_WORK_PER_VISIT = 8
+_WORK_PER_VECTOR = 1.0  # Of fields that a flip updates
 _TIME_LEFT_SHARE = 0.8  # The most of the time left that a round is planned to take
 
 
@@ -46,7 +46,7 @@ class SpinAnnealer:
         self._labels = labels
         self._ising = ising = search.in_time(as_ising, terms)
         self._matrix = search.in_time(CouplingMatrix, ising)
-        self._replicas = Replicas(ising.biases, self._matrix, search.run.random)
+        self._replicas = search.in_time(Replicas, ising.biases, self._matrix, search.run.random)
         self._degree = terms.degree
         self._tolerance = _ENERGY_TOLERANCE * (abs(ising.biases).sum() + abs(ising.couplings).sum())
         self._lowest = inf
@@ -61,9 +61,9 @@ class SpinAnnealer:
 
         # At the size of the strongest local field among random spins, every spin flips freely.
         hottest = float(np.sqrt((ising.biases**2 + self._matrix.square_sums).max())) or 1.0
-        self._replicas.start()
+        search.in_time(self._replicas.start)
         self._cooling = measure_cooling(self._replicas, hottest, self._advance)
-        self._finish_round()
+        self._finish_round(self._unreported_sweeps)
 
     @property
     def is_faithful(self) -> bool:
@@ -76,7 +76,7 @@ class SpinAnnealer:
             if not until_time_limit and self._has_done_enough():
                 return
             n_sweeps = min(self._round_sweeps, search.max_sweeps - search.sweeps - len(_QUENCH_IN_PAIRS))
-            if self._sweep_seconds:
+            if self._sweep_seconds and search.run.time_limit < inf:
                 seconds_left = search.run.time_limit - search.run.spent
                 n_sweeps = min(n_sweeps, _TIME_LEFT_SHARE * seconds_left / self._sweep_seconds)
             self._take_round(max(int(n_sweeps), 1))
@@ -97,7 +97,7 @@ class SpinAnnealer:
         temperatures, in_pairs = self._cooling.schedule(n_sweeps, run.random)
         stages = np.log(temperatures[0] / temperatures) // np.log(REFRESH_RATIO)
         limits = np.flatnonzero(np.diff(stages)) + 1
-        self._replicas.start()
+        self.search.in_time(self._replicas.start)
         for stage, sweeps in enumerate(zip(np.split(temperatures, limits), np.split(in_pairs, limits))):
             if stage:
                 self._replicas.refresh()
@@ -105,7 +105,7 @@ class SpinAnnealer:
                 break
         self._sweep_work = (self._work - work_before) / n_sweeps
         self._sweep_seconds = (run.spent - seconds_before) / n_sweeps
-        self._finish_round()
+        self._finish_round(n_sweeps)
 
     def _advance(self, temperatures: Array, in_pairs: Array) -> Sweeps | None:
         """Make sweeps in short bursts. Return None if a limit of the search cuts them short."""
@@ -127,28 +127,30 @@ class SpinAnnealer:
         self._work += _WORK_PER_VISIT * n_visits + _WORK_PER_VECTOR * n_vectors
         return done if n_allowed == len(temperatures) else None
 
-    def _finish_round(self) -> None:
+    def _finish_round(self, n_sweeps: int) -> None:
         """Quench each replica's best state, and offer the lowest, improved by the others."""
         search = self.search
         replicas = self._replicas
-        if not search.run.overdue():
-            replicas.start(replicas.best)
-            self._advance(np.zeros(len(_QUENCH_IN_PAIRS)), _QUENCH_IN_PAIRS)
-        if self._matrix.is_dense and self._unreported_sweeps >= len(self.sites):  # So that it adds little time
+        if search.may_drop_steps:  # There may be no time to compare the replicas.
+            self._offer(replicas.best[:, 0])
+        search.in_time(replicas.start, replicas.best)
+        self._advance(np.zeros(len(_QUENCH_IN_PAIRS)), _QUENCH_IN_PAIRS)
+        if self._matrix.is_dense and n_sweeps >= len(self.sites):  # So that it adds little time
             self._flip_best_pairs()
-        energies = replicas.energies(replicas.best)
-        ranked = replicas.best.T[np.argsort(energies, kind="stable")]
-        spins = ranked[0]
+        energies = search.in_time(replicas.energies, replicas.best)
+        earlier_best = 2 * search.labels[self.sites].astype(np.float32) - 1
+        best_replica, *other_replicas = np.argsort(energies, kind="stable")
+        spins = replicas.best[:, best_replica].copy()
         self._offer(spins)
         if not self._matrix.is_dense:
-            earlier_best = 2 * search.labels[self.sites].astype(np.float32) - 1
             piece = np.empty(len(spins), np.int32)
             seen = np.empty(len(spins), bool)
-            for other in (*ranked[1:], earlier_best):
+            for other in (*(replicas.best[:, replica] for replica in other_replicas), earlier_best):
                 if not search.run.overdue():
-                    cross_over(replicas.couplings, self._ising.biases, spins, other, piece, seen)
+                    cross_over(replicas.couplings, self._ising.biases, spins, other.copy(), piece, seen)
             self._offer(spins)
-        self._count_returns(energies, lowest=float(replicas.energies(spins[:, None])[0]))
+        lowest = energies.min() if self._matrix.is_dense else replicas.energies(spins[:, None])[0]
+        self._count_returns(energies, float(lowest))
 
     def _count_returns(self, energies: Array, lowest: float) -> None:
         if lowest < self._lowest - self._tolerance:

@@ -4,14 +4,22 @@ Roof duality gives a bound, and labels the sites that it can. The others are the
 and elimination then solves it exactly if it is narrow enough.
 """
 
+from collections.abc import Callable
 from math import inf, log2
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.inference.methods import exact_if_cheap, is_small
-from fieldwalk.inference.minimising.budget import CLOSED_GAP, WIDE_GAP, elimination_allowance
+from fieldwalk.inference.minimising.budget import (
+    CHEAP_ELIMINATION_WORK,
+    CLOSED_GAP,
+    TINY_MODEL_SITES,
+    WIDE_GAP,
+    elimination_allowance,
+)
 from fieldwalk.inference.minimising.descent import ensure_labelling
+from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.minimising.spin_annealing import SpinAnnealer
 from fieldwalk.models.costs import TableCost
@@ -25,8 +33,8 @@ from fieldwalk.solvers.rounding import SUM_ROUNDING
 
 _MIN_SITES = 17  # Elimination solves any smaller model at once.
 _MAX_SITES = 2**21  # Sixteen replicas of more would take gigabytes.
-_BYTES_PER_SITE = 700
-_BYTES_PER_ARC = 70
+_BYTES_PER_SITE = 600
+_BYTES_PER_ARC = 100
 
 _MAX_SPARSE_DEGREE = 32  # Beyond this, cuts seldom label anything, so annealing comes first.
 _MAX_QUICK_CUT_EDGES = 2**16
@@ -42,11 +50,17 @@ def minimize_two_labels(search: Search) -> str | None:
     if not _may_be_frustrated(model) or search.stop_reason():
         return None
     check_room(model, len(model.site_mask) * (_BYTES_PER_SITE + _BYTES_PER_ARC * model.degree), "minimising this model")
+    if search.may_drop_steps and not is_small(model) and model.degree <= _MAX_SPARSE_DEGREE:
+        # Time may run out before the cut or the pilot ends, and messages give a fair labelling much sooner.
+        Hybrid(search, warm=False, sampling=False).solve(use_time=False)
+        if stopped := search.stop_reason():
+            return stopped
     sites = np.flatnonzero(model.site_mask == 0)
     terms = _terms_of(search, sites, model.site_mask)
     if not terms.opposed.any():
         return None
     search.use_exact_energies()
+    search.bound = max(search.bound, model.floor - SUM_ROUNDING * abs(model.floor))
     ensure_labelling(search)
     return _TwoLabels(search, terms, sites).solve()
 
@@ -84,10 +98,11 @@ class _TwoLabels:
     def solve(self) -> str | None:
         search = self.search
         is_sparse = self.terms.degree <= _MAX_SPARSE_DEGREE
+        stages: list[Callable[[], object]]
         if not is_sparse:
             stages = [self._anneal, self._cut, self._eliminate]
-        elif is_small(search.model) or search.may_drop_steps:  # The pilot gives an answer sooner than the cut.
-            stages = [self._prepare_annealer, self._cut, self._anneal, self._eliminate]
+        elif is_small(search.model):  # The pilot gives an answer sooner than the cut.
+            stages = [self._prepare_annealer, self._cut, self._eliminate_if_tiny, self._anneal, self._eliminate]
         else:
             stages = [self._cut, self._anneal, self._eliminate]
         for stage in stages:
@@ -118,10 +133,8 @@ class _TwoLabels:
         """Find the roof dual, and give the best labelling its persistent labels."""
         search = self.search
         if not self._is_worth_cutting():
-            search.bound = search.model.floor - SUM_ROUNDING * abs(search.model.floor)
-            search.record(np.array([search.energy]), sweeps=0)
             return
-        self.roof = Roof(self.terms, search.run)
+        self.roof = search.in_time(Roof, self.terms, search.run)
         is_labelled = self.roof.labels != UNLABELLED
         if not is_labelled.any():
             return
@@ -143,18 +156,25 @@ class _TwoLabels:
     def _raise_bound(self) -> None:
         """The roof's bound is relative to a feasible labelling, and is the more precise the better that is."""
         search = self.search
-        if self.roof is not None and search.energy < HARD:
-            max_gain = self.roof.max_gain(search.labels[self.sites] == 1)
+        if self.roof is not None and search.energy < HARD and not search.proved_optimal:
+            max_gain = search.in_time(self.roof.max_gain, search.labels[self.sites] == 1)
             search.bound = max(search.bound, search.energy - max_gain - SUM_ROUNDING * abs(search.energy))
             search.record(np.array([search.energy]), sweeps=0)
 
+    def _eliminate_if_tiny(self) -> None:
+        if len(self.core) < TINY_MODEL_SITES:
+            self._eliminate_within(CHEAP_ELIMINATION_WORK, share=0)
+
     def _eliminate(self) -> None:
+        self._eliminate_within(*elimination_allowance(self.search.gap_exceeds(WIDE_GAP)))
+
+    def _eliminate_within(self, work: float, share: float) -> None:
         search = self.search
         model = search.model
         core = model if self.core is self.sites else search.in_time(subfield, model, self.core, self.persistent)
         if core.degree > _MAX_ELIMINATION_DEGREE:
             return
-        exact = search.in_time(exact_if_cheap, core, search.run, *elimination_allowance(search.gap_exceeds(WIDE_GAP)))
+        exact = search.in_time(exact_if_cheap, core, search.run, work, share)
         if exact is not None and search.in_time(exact.solve, 0.0):
             (optimum,) = search.in_time(exact.draws, 1, np.uint64(0))  # The key only breaks ties.
             labels = self.persistent.copy()

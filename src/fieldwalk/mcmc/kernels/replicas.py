@@ -77,7 +77,9 @@ def _flip(couplings: Couplings, spins: Buffer, site: int, accepted: Lanes) -> No
 
 
 @inline
-def _offer_flip(couplings: Couplings, spins: Buffer, site: int, partner: int, coupling: float, max_rise: Lanes) -> Lanes:
+def _offer_flip(
+    couplings: Couplings, spins: Buffer, site: int, partner: int, coupling: float, max_rise: Lanes
+) -> Lanes:
     """Flip a site and its partner, which may be itself. Return the change in energy, or NaN where that is refused."""
     delta_energy = spins[site] * local_fields(couplings, site) * -2.0
     if partner != site:
@@ -154,7 +156,9 @@ class Replicas:
 
     def start(self, spins: Array | None = None) -> None:
         """Begin again from `spins`, or at random."""
-        self.spins[:] = 2 * self._random.integers(2, size=self.spins.shape, dtype=np.int8) - 1 if spins is None else spins
+        self.spins[:] = (
+            2 * self._random.integers(2, size=self.spins.shape, dtype=np.int8) - 1 if spins is None else spins
+        )
         self._fields[:] = self.exact_fields(self.spins)
         self.best[:] = self.spins
         self._state.above_best[:] = 0
@@ -180,7 +184,9 @@ class Replicas:
 
 
 @kernel
-def cross_over(couplings: SparseCouplings, biases: Array, spins: Array, other: Array, piece: Array, seen: Array) -> None:
+def cross_over(
+    couplings: SparseCouplings, biases: Array, spins: Array, other: Array, piece: Array, seen: Array
+) -> None:
     """Flip each connected piece in which `spins` equals `other`, or is its opposite, if that lowers the energy.
 
     Both kinds of piece count because a replica's mirror image is often as good. `piece` and `seen` are workspace.
