@@ -16,6 +16,8 @@ SECTIONS = [
     "sweeps",
     "graph_cuts",
     "min_cuts",
+    "qubos",
+    "hard_models",
     "threads",
     "paper",
     "large",
