@@ -113,17 +113,17 @@ def _update_dense_fields(couplings: DenseCouplings, site: int, changes: Lanes) -
 
 
 @generic
-def choose_partner(couplings: Couplings, site: int, position: float) -> tuple[int, float]:
+def choose_partner(couplings: Couplings, site: int, position: float) -> tuple[int, np.float32]:
     """The neighbour at a `position` from 0 to 1 among a site's, and their coupling. With none, it is the site."""
     first = couplings.starts[site]
     degree = couplings.starts[site + 1] - first
     if degree == 0:
-        return site, np.float32(0)  # type: ignore[return-value]
+        return site, np.float32(0)
     arc = index(first + int(position * degree))
     return index(couplings.others[arc]), couplings.values[arc]
 
 
 @choose_partner.register(DenseCouplings)
-def _choose_dense_partner(couplings: DenseCouplings, site: int, position: float) -> tuple[int, float]:
+def _choose_dense_partner(couplings: DenseCouplings, site: int, position: float) -> tuple[int, np.float32]:
     partner = index(int(position * len(couplings.values)))
     return partner, couplings.values[site, partner]

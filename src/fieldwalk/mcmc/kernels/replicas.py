@@ -78,7 +78,7 @@ def _flip(couplings: Couplings, spins: Buffer, site: int, accepted: Lanes) -> No
 
 @inline
 def _offer_flip(
-    couplings: Couplings, spins: Buffer, site: int, partner: int, coupling: float, max_rise: Lanes
+    couplings: Couplings, spins: Buffer, site: int, partner: int, coupling: np.float32, max_rise: Lanes
 ) -> Lanes:
     """Flip a site and its partner, which may be itself. Return the change in energy, or NaN where that is refused."""
     delta_energy = spins[site] * local_fields(couplings, site) * -2.0
@@ -94,7 +94,9 @@ def _offer_flip(
 
 
 @kernel
-def _sweep(couplings: Couplings, state: _State, temperatures: Array, in_pairs: Array, key: int, done: Sweeps) -> None:
+def _sweep(
+    couplings: Couplings, state: _State, temperatures: Array, in_pairs: Array, key: np.uint64, done: Sweeps
+) -> None:
     n_sites = len(state.spins)
     spins = buffer(state.spins, 0)
     best = buffer(state.best, 0)

@@ -20,6 +20,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.binary.terms import Terms, finite_sizes, list_terms, usual_term
 from fieldwalk.solvers.cuts import Outcome
+from fieldwalk.solvers.flow.network import index
 from fieldwalk.solvers.maxflow import cut_value, find_sides
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 
@@ -104,8 +105,8 @@ def _read_labels(pairs: Array, sides: Array, parents: Array, labels: Array) -> N
     Only ties have made them disagree. `parents` starts as each node's own number, for union-find.
     """
     for edge in range(len(pairs)):
-        i = np.int64(pairs[edge, 0])
-        j = np.int64(pairs[edge, 1])
+        i = index(pairs[edge, 0])
+        j = index(pairs[edge, 1])
         if sides[i] == sides[i ^ 1] and sides[j] == sides[j ^ 1]:
             first_root = _find_root(parents, i)
             second_root = _find_root(parents, j)
