@@ -1,5 +1,6 @@
 """Estimating the model of the errors from a sample of the scores, with no truth."""
 
+from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
@@ -88,15 +89,12 @@ def _window_weight(averaged: Array, valid: Array, doubt: float) -> float:
     if not values.size:
         return 1.0
     values -= values.max(axis=0)
-    first = 0
-    last = len(_WINDOW_WEIGHTS) - 1
-    while first < last:
-        middle = (first + last) // 2
-        if np.median(special.softmax(_WINDOW_WEIGHTS[middle] * values, axis=0).max(axis=0)) < 1 - doubt:
-            first = middle + 1
-        else:
-            last = middle
-    return float(_WINDOW_WEIGHTS[first])
+
+    def median_confidence(weight: float) -> float:
+        return float(np.median(special.softmax(weight * values, axis=0).max(axis=0)))
+
+    strongest = len(_WINDOW_WEIGHTS) - 1
+    return float(_WINDOW_WEIGHTS[bisect_left(_WINDOW_WEIGHTS, 1 - doubt, hi=strongest, key=median_confidence)])
 
 
 def _own_weight(errors: ErrorModel) -> float:

@@ -23,9 +23,8 @@ from fieldwalk.tasks.stereo.result import Stereo
 from fieldwalk.tasks.stereo.search_range import every_disparity, why_no_match
 
 _WORK_PER_PIXEL = 250  # In rough nanoseconds
-_TOP_PIXELS = (
-    12_000  # About how many the coarsest level has. Searching them over every disparity is as much work again.
-)
+# About how many pixels the coarsest level has. Searching them over every disparity is as much work again.
+_TOP_PIXELS = 12_000
 _BYTES_PER_PIXEL = 200
 
 
