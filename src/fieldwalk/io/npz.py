@@ -2,6 +2,9 @@
 
 The entry `fieldwalk` is JSON with the format's `version`, the model's `kind` and its `arguments`, in which each
 array is replaced by the name of another entry.
+
+Version 2 adds `Convex`, `SparseUnary`, and a grid's `offsets` and `periodic`. A model that has none of them is written
+as version 1, which older releases read.
 """
 
 import json
@@ -16,13 +19,15 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.io.atomic import PathLike, replacing
 from fieldwalk.models.checks import check_memory
+from fieldwalk.models.convex import Convex
 from fieldwalk.models.factor_graph import FactorGraph
 from fieldwalk.models.graph import Graph
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.model import Model
 from fieldwalk.models.pairwise import Linear, Potts, Quadratic
+from fieldwalk.models.sparse_unary import SparseUnary
 
-VERSION = 1
+VERSION = 2
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Grid, Graph, FactorGraph)}
 _COSTS: dict[str, Any] = {kind.__name__: kind for kind in (Potts, Linear, Quadratic)}
 
@@ -34,6 +39,10 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, Potts | Linear | Quadratic):
         numbers = [value.weight] if isinstance(value, Potts) else [value.weight, value.cap]
         return {"cost": type(value).__name__, "numbers": [repr(float(number)) for number in numbers]}
+    if isinstance(value, Convex):
+        return {"shifts": _encode(value.shifts, arrays), "weight": float(value.weight), "power": int(value.power)}
+    if isinstance(value, SparseUnary):
+        return {"shape": value.shape, "entries": _encode(value.entries, arrays), "costs": _encode(value.costs, arrays)}
     if isinstance(value, dict):
         return {"offsets": [[offset, _encode(part, arrays)] for offset, part in value.items()]}
     if isinstance(value, list):  # Factors, of which there can be too many for an entry each.
@@ -56,6 +65,10 @@ def _decode(value: Any, archive: Any) -> Any:
             return archive[name]
         case {"cost": name, "numbers": numbers}:
             return _COSTS[name](*map(float, numbers))
+        case {"shifts": shifts, "weight": weight, "power": power}:
+            return Convex(weight, _decode(shifts, archive), power)
+        case {"shape": shape, "entries": entries, "costs": costs}:
+            return SparseUnary(shape, _decode(entries, archive), _decode(costs, archive))
         case {"offsets": parts}:
             return {tuple(offset): _decode(part, archive) for offset, part in parts}
     return value
@@ -63,10 +76,12 @@ def _decode(value: Any, archive: Any) -> Any:
 
 def write_npz(path: PathLike, model: Model) -> None:
     arrays: dict[str, Any] = {}
-    arguments = {name: _encode(value, arrays) for name, value in model.arguments().items()}
+    given = model.arguments()
+    fits_version_1 = "periodic" not in given and not any(isinstance(v, Convex | SparseUnary) for v in given.values())
+    arguments = {name: _encode(value, arrays) for name, value in given.items()}
     kind = next(kind.__name__ for kind in type(model).__mro__ if kind in _KINDS.values())
     header = {
-        "version": VERSION,
+        "version": 1 if fits_version_1 else VERSION,
         "kind": kind,
         "arguments": arguments,
         "label_costs": _encode(model.label_costs, arrays),
@@ -97,8 +112,10 @@ def _read(archive: Any) -> Model:
             )
         return Grid(archive["unary"], archive["table"])
     header = json.loads(archive["fieldwalk"].item())
-    if header["version"] != VERSION:
-        raise ValueError(f"it has format version {header['version']}, and this fieldwalk reads {VERSION}; upgrade")
+    if header["version"] not in range(1, VERSION + 1):
+        raise ValueError(
+            f"it has format version {header['version']}, and this fieldwalk reads up to {VERSION}; upgrade"
+        )
     model = _KINDS[header["kind"]](**{name: _decode(value, archive) for name, value in header["arguments"].items()})
     costs = _decode(header["label_costs"], archive)
     return model if costs is None else model.with_label_costs(costs)

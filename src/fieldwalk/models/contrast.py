@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,17 +14,34 @@ from fieldwalk.models.checks import first_index, real_array
 from fieldwalk.models.value_range import robust_range, stray_pixels
 
 Offset = tuple[int, ...]
-"""From an edge's first site to its second: −1, 0 or 1 along each axis of a grid."""
+"""From an edge's first site to its second: the steps along each axis of a grid."""
 
-# Along one axis, the sites that have a neighbour a given step away.
-_SITES_WITH_NEIGHBOUR = {0: slice(None), 1: slice(None, -1), -1: slice(1, None)}
+Ends: TypeAlias = tuple[tuple[Any, ...], tuple[Any, ...]]
+"""Two indices into a grid: the first sites of the edges along some offset, and their second sites."""
 
 
 def edge_ends(offset: Offset) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
     """The slices of a grid that hold the first and the second sites of the edges along `offset`."""
-    first = tuple(_SITES_WITH_NEIGHBOUR[step] for step in offset)
-    second = tuple(_SITES_WITH_NEIGHBOUR[-step] for step in offset)
+    first = tuple(_sites_with_neighbour(step) for step in offset)
+    second = tuple(_sites_with_neighbour(-step) for step in offset)
     return first, second
+
+
+def _sites_with_neighbour(step: int) -> slice:
+    return slice(None, -step) if step > 0 else slice(-step, None)
+
+
+def wrapped_ends(offset: Offset, shape: tuple[int, ...], periodic: Sequence[int]) -> Ends:
+    """`edge_ends`, on a grid with `periodic` axes. Along those, edge k joins the sites k and k + |step|, wrapped."""
+    if not any(offset[axis] for axis in periodic):
+        return edge_ends(offset)
+    first = []
+    second = []
+    for axis, (step, size) in enumerate(zip(offset, shape)):
+        lower = np.arange(size if axis in periodic else size - abs(step))
+        first.append((lower + max(-step, 0)) % size)
+        second.append((lower + max(step, 0)) % size)
+    return np.ix_(*first), np.ix_(*second)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +53,14 @@ class Contrast:
     mean_square: float | None = None
     """The mean d², if it is not to be the image's own."""
 
-    def weights(self, live: Array, offsets: Sequence[Offset], dtype: DTypeLike = float) -> list[Array]:
+    def weights(
+        self, live: Array, offsets: Sequence[Offset], dtype: DTypeLike = float, periodic: Sequence[int] = ()
+    ) -> list[Array]:
         """The weights along each offset, for a grid that is True in `live` where sites take part."""
         channels = self._channels(live.shape)
-        squares = _squared_differences(channels, live, offsets, dtype)
-        mean_square = self.mean_square or _mean_square(squares, offsets, _ordinary_sites(channels, live))
+        ends = [wrapped_ends(offset, live.shape, periodic) for offset in offsets]
+        squares = _squared_differences(channels, live, ends, dtype)
+        mean_square = self.mean_square or _mean_square(squares, ends, _ordinary_sites(channels, live))
 
         # A weight is exp(rate · d²). In a flat image it is 1.
         rate = -0.5 / mean_square if mean_square else 0.0
@@ -67,23 +88,21 @@ def _ordinary_sites(channels: Array, live: Array) -> Array:
     return live & ~stray_pixels(picture, live, robust_range(picture, live))
 
 
-def _mean_square(squares: list[Array], offsets: Sequence[Offset], counted: Array) -> float:
+def _mean_square(squares: list[Array], ends: Sequence[Ends], counted: Array) -> float:
     """The mean of d² over the edges between `counted` sites, or 0 if there are none."""
     n_edges = 0
     total = 0.0
-    for square, offset in zip(squares, offsets):
-        first, second = edge_ends(offset)
+    for square, (first, second) in zip(squares, ends):
         both_counted = counted[first] & counted[second]
         n_edges += int(np.count_nonzero(both_counted))
         total += float((square if both_counted.all() else square[both_counted]).sum(dtype=float))
     return total / max(n_edges, 1)
 
 
-def _squared_differences(channels: Array, live: Array, offsets: Sequence[Offset], dtype: DTypeLike) -> list[Array]:
+def _squared_differences(channels: Array, live: Array, ends: Sequence[Ends], dtype: DTypeLike) -> list[Array]:
     """For each offset, d² across its edges. It is 0 on those that have a masked end."""
     # Differences of small integers are exact in float32. Others are taken in float64, in case the values are large.
     precision = np.result_type(dtype, np.float32 if channels.itemsize <= 2 else float)
-    ends = [edge_ends(offset) for offset in offsets]
     squares = [np.zeros(live[first].shape, precision) for first, _ in ends]
     for channel in channels:
         values = np.where(live, channel, 0).astype(precision, copy=False)

@@ -4,7 +4,7 @@ Budgets and stopping rules count this work and not seconds, so that a result doe
 The constants are rough rates. Changing one changes how long methods run, and so their results.
 """
 
-from fieldwalk.models.costs import Cost, LinearCost, QuadraticCost, TableCost
+from fieldwalk.models.costs import Cost, LinearCost, QuadraticCost, ShiftedCost, TableCost
 from fieldwalk.models.field import Field
 
 _OVERHEAD_SITES = 100  # The fixed cost of a pass, as a number of extra sites.
@@ -23,7 +23,7 @@ _GRAPH_SLOWDOWN = 3  # A graph gathers its messages from scattered rows, where a
 
 def _window_size(cost: Cost) -> int:
     """How many labels a message looks at for each label of its result, or 0 if it takes O(L) in all."""
-    if isinstance(cost, TableCost):
+    if isinstance(cost, TableCost | ShiftedCost):
         return cost.size
     if isinstance(cost, LinearCost | QuadraticCost):
         return min(2 * cost.radius, cost.size)

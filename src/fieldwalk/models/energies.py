@@ -38,6 +38,11 @@ def _exact_share(field: Field, labels: Array, start: int, stop: int) -> float:
     return total + (rounding_error + edge_energy(field.edges, field.cost, labels, start, stop, np.inf))
 
 
+@kernel
+def _edge_share(field: Field, labels: Array, start: int, stop: int, ceiling: float) -> float:
+    return edge_energy(field.edges, field.cost, labels, start, stop, ceiling)
+
+
 def _sum_shares(share: Callable[..., float], field: Field, labels: Array) -> float:
     if len(labels) <= _SITES_PER_TASK or not isinstance(field.edges, Lattice | Adjacency):
         return share(field, labels, 0, len(labels))  # Each share of higher-order factors would look at all of them.
@@ -53,3 +58,8 @@ def field_energy(field: Field, labels: Array) -> float:
 def exact_energy(field: Field, labels: Array) -> float:
     """The energy with the user's own unary costs, and `inf` for anything forbidden."""
     return _sum_shares(_exact_share, field, labels)
+
+
+def joint_energy(field: Field, labels: Array, ceiling: float) -> float:
+    """The energy without the unary costs, counting `ceiling` for each forbidden pair."""
+    return _sum_shares(lambda *share: _edge_share(*share, ceiling), field, labels)  # type: ignore[call-arg]

@@ -19,6 +19,7 @@ from fieldwalk.models.checks import check_size, real_array
 from fieldwalk.models.costs import PottsCost
 from fieldwalk.models.factors import Hypergraph, list_factors
 from fieldwalk.models.graph import Graph
+from fieldwalk.models.sparse_unary import SparseUnary
 
 Scope: TypeAlias = tuple[int, ...]
 """The variables of a factor, in ascending order."""
@@ -133,6 +134,7 @@ class FactorGraph(Graph):
             memberships=np.column_stack([factor_of_entry, factors.strides])[by_site],
         )
         self.field = self.field._replace(edges=hypergraph)
+        self.joint_field = self.joint_field._replace(edges=hypergraph)
 
     def arguments(self) -> dict[str, Any]:
         unary_factors = [((site,), row[:size]) for site, (row, size) in enumerate(zip(self.unary, self.cardinalities))]
@@ -148,8 +150,10 @@ class FactorGraph(Graph):
             )
         return packed
 
-    def _labels_last(self, unary: Array) -> Array:
+    def _labels_last(self, unary: Array | SparseUnary) -> Array:
         """Labels are last already, but new costs must forbid the padding too."""
+        if isinstance(unary, SparseUnary):
+            raise ValueError("a FactorGraph's unary costs must be an array; only a Grid or a Graph takes a SparseUnary")
         if unary.shape != (*self.shape, self.n_labels):
             return unary  # The caller reports this.
         return np.where(_real_labels(self.cardinalities), unary, inf)

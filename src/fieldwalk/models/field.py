@@ -79,6 +79,11 @@ class Field(NamedTuple):
     """A dead site whose neighbours are safe to read. Idle lanes point at it."""
 
 
+def joint_field(edges: Edges, cost: Cost, dead: int) -> Field:
+    """A field whose unary costs have no rows."""
+    return Field(np.zeros((0, cost.size), np.float32), np.zeros((0, cost.size)), edges, cost, dead)
+
+
 @inline
 def unary_cost(field: Field, site: int, label: int) -> float:
     """The exact cost of a label, for comparing with the site's other labels."""

@@ -1,31 +1,27 @@
-"""Fields on any graph.
-
-The field's sites are the graph's own, followed by a few dead ones for idle lanes to point at.
-"""
+"""Fields on any graph."""
 
 from __future__ import annotations
 
-from math import inf
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import kernel
-from fieldwalk.compute.memory import QUAD
+from fieldwalk.models.adjacency import N_DEAD_SITES, adjacency_field, list_terms
 from fieldwalk.models.chains import Schedule
-from fieldwalk.models.checks import check_size, real_array
+from fieldwalk.models.checks import real_array
+from fieldwalk.models.convex import Convex, check_shifted_edges, shifts_of_edges
 from fieldwalk.models.costs import Cost
 from fieldwalk.models.edges import borders, check_edges
-from fieldwalk.models.field import Adjacency, EdgeList, Field
 from fieldwalk.models.model import Model
 from fieldwalk.models.neighbours import Weights
 from fieldwalk.models.pairwise import NamedCost, Pairwise, check_pairwise, common_table
 from fieldwalk.models.paths import Paths, graph_paths
-from fieldwalk.models.reduction import Reduced, Signs, reduce_pairwise, reduce_tables
-
-_N_DEAD_SITES = QUAD  # A read of the first dead site's costs may overrun by a quad.
+from fieldwalk.models.reduction import Reduced, Signs, reduce_pairwise, reduce_shifts, reduce_tables
+from fieldwalk.models.shifted_tables import shifted_form
+from fieldwalk.models.sparse_unary import SparseUnary, check_unary_size, unary_argument
 
 
 class Graph(Model):
@@ -35,13 +31,13 @@ class Graph(Model):
 
     Parameters
     ----------
-    unary : array_like of shape (N, L)
+    unary : array_like or SparseUnary, of shape (N, L)
         The cost of each label at each site. `inf` forbids a label.
     edges : array_like of shape (E, 2), SciPy sparse matrix or NetworkX graph
         An edge that an array lists twice counts twice. A matrix's values are weights, and a symmetric pair of
         entries counts once. A NetworkX graph's sites are in the order of `G.nodes`, and its "weight" attributes
         are the weights unless `weights` is given.
-    pairwise : Potts, Linear, Quadratic, or array_like of shape (L, L) or (E, L, L)
+    pairwise : Potts, Linear, Quadratic, Convex, or array_like of shape (L, L) or (E, L, L)
         The cost of the labels at the two ends of an edge.
     weights : number or array_like of shape (E,), optional
         A weight of zero removes its edge.
@@ -69,31 +65,49 @@ class Graph(Model):
     superpixels: Array
     """Each pixel's site. Only a graph from `from_superpixels` has this."""
 
-    def __init__(self, unary: ArrayLike, edges: Any, pairwise: Pairwise, *, weights: ArrayLike | None = None) -> None:
-        costs = real_array(unary, "unary")
-        if costs.ndim != 2 or not costs.size:
+    def __init__(
+        self,
+        unary: ArrayLike | SparseUnary,
+        edges: Any,
+        pairwise: Pairwise | Convex,
+        *,
+        weights: ArrayLike | None = None,
+    ) -> None:
+        costs = unary_argument(unary)
+        if len(costs.shape) != 2 or not all(costs.shape):
             raise ValueError(f"unary must have shape (sites, labels), with at least one of each, not {costs.shape}")
         n_sites, n_labels = costs.shape
-        check_size(n_sites, n_labels)
+        check_unary_size(costs, n_sites)
         pairs, edge_weights = check_edges(edges, weights, n_sites)
-        cost = check_pairwise(pairwise, n_labels, count=len(pairs))
+        cost: NamedCost | Convex | Array
+        if isinstance(pairwise, Convex):
+            cost = replace(pairwise, shifts=shifts_of_edges(pairwise, len(pairs)))
+        elif (form := shifted_form(pairwise, len(pairs), n_labels)) and (edge_weights >= 0).all():
+            multiples, shifts, power = form
+            cost = Convex(1.0, shifts, power)
+            edge_weights = edge_weights * multiples
+        else:
+            cost = check_pairwise(pairwise, n_labels, count=len(pairs))
         self._given = {"edges": pairs, "pairwise": cost, "weights": edge_weights}
 
-        kept = edge_weights != 0
+        kept = slice(None) if edge_weights.all() else edge_weights != 0
         pairs = pairs[kept]
         edge_weights = edge_weights[kept]
         constant = 0.0
-        if isinstance(cost, np.ndarray) and cost.ndim == 3:
-            cost, edge_weights, constant = _merge_tables(cost[kept], edge_weights)
-        reduced, cost_of_edge = _reduce(cost, edge_weights, n_labels)
+        cost_of_edge: Array | slice
+        if isinstance(cost, Convex):
+            check_shifted_edges(pairs, edge_weights, cost.shifts[kept], (n_sites,))
+            reduced = reduce_shifts(cost, cost.shifts[kept], n_labels)
+            cost_of_edge = slice(len(pairs))
+        else:
+            if isinstance(cost, np.ndarray) and cost.ndim == 3:
+                cost, edge_weights, constant = _merge_tables(cost[kept], edge_weights)
+            reduced, cost_of_edge = _reduce(cost, edge_weights, n_labels)
 
-        kernel_weights = edge_weights * reduced.scales[cost_of_edge]
-        cost_ranges = np.where(reduced.forbids, inf, reduced.ranges)
-        self.constant = constant + float(edge_weights @ reduced.floors[cost_of_edge])
-        self.max_cost_range = float(cost_ranges.max())
-        self.max_edge_range = float((abs(kernel_weights) * cost_ranges[cost_of_edge]).max(initial=0))
-        oriented_tables = 2 * reduced.tables[cost_of_edge]
-        self._build_field(costs, pairs, kernel_weights, oriented_tables, reduced.cost)
+        terms = list_terms(n_sites, pairs, edge_weights, reduced, cost_of_edge)
+        self.joint_field, self.constant, self.max_cost_range, self.max_edge_range = terms
+        self.constant += constant
+        self._set_sites(costs)
 
     @classmethod
     def from_superpixels(
@@ -160,39 +174,26 @@ class Graph(Model):
 
     def _build_field(self, unary: Array, pairs: Array, weights: Array, tables: Array, cost: Cost) -> None:
         """Set the shape and the field, from edges with kernel weights and oriented tables."""
+        self.joint_field = adjacency_field(len(unary), pairs, weights, tables, cost)
+        self._set_sites(unary)
+
+    def _set_sites(self, unary: Array | SparseUnary) -> None:
         n_sites, self.n_labels = unary.shape
-        n_arcs = 2 * len(pairs)
-        check_size(sites=n_arcs, labels=1)  # Arcs are numbered in int32, as sites are.
         self.shape = (n_sites,)
         self.shared = {}
-        self.site_mask = np.zeros(n_sites + _N_DEAD_SITES, np.int16)
+        self.site_mask = np.zeros(n_sites + N_DEAD_SITES, np.int16)
         self.site_mask[n_sites:] = -1
-        edge_list = EdgeList(
-            pairs=np.ascontiguousarray(pairs, np.int32).view(np.uint32),
-            weights=weights,
-            tables=tables.astype(np.int32, copy=False),
-        )
-        edges = Adjacency(
-            starts=np.zeros(len(self.site_mask) + 1, np.int64),
-            others=np.empty(n_arcs, np.int32),
-            weights=np.empty(n_arcs),
-            tables=np.empty(n_arcs, np.int32),
-            twins=np.empty(n_arcs, np.int32),
-            edge_list=edge_list,
-        )
-        _sort_arcs(edges)
-        self.field = Field(unary=np.zeros(0), exact=np.zeros(0), edges=edges, cost=cost, dead=n_sites)
         self._set_unary(unary)
 
     def arguments(self) -> dict[str, Any]:
-        return {"unary": self.unary, **self._given}
+        return {"unary": self.listed_unary.given if self.listed_unary else self.unary, **self._given}
 
     def crop(self, array: Array) -> Array:
         return array[: self.shape[0]]
 
     def chains(self) -> tuple[Paths, Schedule]:
         if "chains" not in self.shared:
-            self.shared["chains"] = graph_paths(self.field.edges, self.shape[0])
+            self.shared["chains"] = graph_paths(self.joint_field, self.site_mask)
         return self.shared["chains"]
 
 
@@ -216,35 +217,3 @@ def _reduce(cost: NamedCost | Array, weights: Array, n_labels: int) -> tuple[Red
         return reduce_tables(cost, negative=weights < 0), np.arange(len(weights))
     signs = Signs(negative=bool((weights < 0).any()), positive=bool((weights > 0).any()))
     return reduce_pairwise([cost], [signs], n_labels), np.zeros(len(weights), np.uint8)
-
-
-@kernel
-def _sort_arcs(edges: Adjacency) -> None:
-    """Fill the arcs of `edges` from its edge list, by a counting sort on the site that each leaves."""
-    pairs, weights, tables = edges.edge_list
-    starts = edges.starts
-    # Count each site's arcs, and add up the counts, so that `starts[site]` is where the site's arcs end.
-    for edge in range(len(pairs)):
-        starts[pairs[edge, 0]] += 1
-        starts[pairs[edge, 1]] += 1
-    for site in range(1, len(starts)):
-        starts[site] += starts[site - 1]
-
-    # Fill each site's arcs from the end, which leaves `starts[site]` where they start.
-    for edge in range(len(pairs) - 1, -1, -1):
-        first_site = pairs[edge, 0]
-        second_site = pairs[edge, 1]
-        starts[first_site] -= 1
-        starts[second_site] -= 1
-        forward = starts[first_site]
-        backward = starts[second_site]
-
-        edges.others[forward] = second_site
-        edges.weights[forward] = weights[edge]
-        edges.tables[forward] = tables[edge]
-        edges.twins[forward] = backward
-
-        edges.others[backward] = first_site
-        edges.weights[backward] = weights[edge]
-        edges.tables[backward] = tables[edge] ^ 1  # The same table, seen from the other end.
-        edges.twins[backward] = forward

@@ -5,66 +5,74 @@ there is a dead margin at both ends. So a step along any offset from a live site
 dead site, and never wraps round or leaves the array. A 2 × 3 grid is stored like this, with a dot for a dead site::
 
     margin  a b c ·  d e f ·  margin
+
+That is a *lattice*. A grid with periodic axes, longer offsets or shifts lists its edges instead, as a graph does.
 """
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.memory import QUAD, aligned_zeros
-from fieldwalk.models.chains import Schedule
-from fieldwalk.models.checks import check_size, real_array
+from fieldwalk.models.adjacency import N_DEAD_SITES
+from fieldwalk.models.chains import Chains, Schedule
+from fieldwalk.models.checks import real_array
 from fieldwalk.models.contrast import Offset, edge_ends
-from fieldwalk.models.field import Field, Lattice
-from fieldwalk.models.lines import Lines, grid_lines
+from fieldwalk.models.convex import Convex
+from fieldwalk.models.field import Lattice, joint_field
+from fieldwalk.models.grid_edges import OffsetTerm, list_grid_terms
+from fieldwalk.models.lines import grid_lines
 from fieldwalk.models.model import Model
 from fieldwalk.models.neighbours import (
     Weights,
     axis_offsets,
     edge_lengths,
+    edge_values,
     edge_weights,
     grid_offsets,
+    listed_offsets,
+    periodic_axes,
     value_per_offset,
     with_forward_offsets,
 )
-from fieldwalk.models.pairwise import NamedCost, Pairwise, Potts, check_pairwise
+from fieldwalk.models.pairwise import Pairwise, Potts, check_pairwise
+from fieldwalk.models.paths import graph_paths
 from fieldwalk.models.reduction import Signs, reduce_pairwise
+from fieldwalk.models.sparse_unary import SparseUnary, check_unary_size, unary_argument
 from fieldwalk.models.unary import fits_float32
-
-
-class _OffsetTerm(NamedTuple):
-    """The edges along one offset. Each costs weight · pairwise / length."""
-
-    pairwise: NamedCost | Array
-    weights: Array
-    """One number, or one for each edge."""
-    length: float
 
 
 class Grid(Model):
     """A Markov random field on a regular grid of one to three dimensions.
 
-    The energy is Σ unary[i, xᵢ] + Σ weightᵢⱼ · pairwise(xᵢ, xⱼ), with each edge once and i before j in C order.
+    The energy is Σ unary[i, xᵢ] + Σ weightᵢⱼ · pairwise(xᵢ, xⱼ), with each edge once and i before j in C order,
+    unless the edge wraps round.
 
     Parameters
     ----------
-    unary : array_like of shape (*shape, L)
+    unary : array_like or SparseUnary, of shape (*shape, L)
         The cost of each label at each site. `inf` forbids a label.
-    pairwise : Potts, Linear, Quadratic, array_like of shape (L, L), or {offset: one of these}
+    pairwise : Potts, Linear, Quadratic, array_like of shape (L, L), {offset: one of these}, or Convex
         The cost of the labels at the two ends of an edge.
     weights : optional
         A number; one number or array for each axis, shaped like `np.diff` along it; `{offset: number or array}`,
-        where an array is shorter by one along each axis that the offset moves on; or `contrast(image)`.
-        A weight of zero removes its edge.
+        where an array is shorter along each axis by the offset's steps on it; or `contrast(image)`.
+        Along a periodic axis no array is shorter, and the edges that wrap come last. A weight of zero removes its edge.
     connectivity : int
         The largest number of axes that an edge may move along, as in scikit-image.
+    offsets : sequence of offsets, optional
+        In place of `connectivity`, the steps from a site to its neighbours, of any length, such as `[(0, 1), (2, -1)]`.
+        Give each in one direction only.
+    periodic : bool, or one for each axis
+        Whether the axis wraps round, so that its last site is next to its first.
     mask : array_like of bool, optional
         Sites where it is False take no part, and come back as −1.
     spacing : sequence of float, optional
@@ -100,9 +108,14 @@ class Grid(Model):
 
     >>> fw.Grid(unary, fw.Potts(0.5), weights=[2, 1]).energy(labels)
     3.0
+
+    On a torus, the border is there twice.
+
+    >>> fw.Grid(unary, fw.Potts(0.5), periodic=True).energy(labels)
+    3.0
     """
 
-    # The layout of the field, for fieldwalk's own solvers and samplers.
+    # The layout of a lattice, for fieldwalk's own solvers and samplers.
     axes: list[int]
     """The axes that are longer than 1, or the last axis if there are none."""
     padded: tuple[int, ...]
@@ -116,18 +129,20 @@ class Grid(Model):
 
     def __init__(
         self,
-        unary: ArrayLike,
-        pairwise: Pairwise | Mapping[Offset, Pairwise],
+        unary: ArrayLike | SparseUnary,
+        pairwise: Pairwise | Mapping[Offset, Pairwise] | Convex,
         *,
         weights: Weights = None,
         connectivity: int = 1,
+        offsets: Sequence[Offset] | None = None,
+        periodic: bool | Sequence[bool] = False,
         mask: ArrayLike | None = None,
         spacing: ArrayLike | None = None,
         label_axis: int = -1,
     ) -> None:
-        costs = real_array(unary, "unary")
-        ndim = costs.ndim - 1
-        if not 1 <= ndim <= 3 or not costs.size:
+        costs = unary_argument(unary)
+        ndim = len(costs.shape) - 1
+        if not 1 <= ndim <= 3 or not all(costs.shape):
             raise ValueError(
                 f"unary must have 1 to 3 spatial axes and a label axis, none empty, not shape {costs.shape}"
             )
@@ -136,28 +151,73 @@ class Grid(Model):
         self.shape = costs.shape[:-1]
         self.n_labels = costs.shape[-1]
         self.shared = {}
-        self._number_sites(mask)
+        self._periodic = periodic_axes(periodic, ndim)
+        self._spacing = None if spacing is None else np.array(real_array(spacing, "spacing"), float)
+        given_offsets = None if offsets is None else listed_offsets(offsets, ndim, connectivity)
+        reaches_further = given_offsets is not None and abs(np.array(given_offsets)).max() > 1
+        self._is_lattice = not (self._periodic or reaches_further or isinstance(pairwise, Convex))
+        n_sites = self._choose_padding() if self._is_lattice else prod(self.shape) + N_DEAD_SITES
+        check_unary_size(costs, n_sites)
+        self._mark_sites(n_sites, mask)
 
-        if isinstance(weights, Mapping):
-            weights = with_forward_offsets(weights, ndim, "weights")
-        if isinstance(pairwise, Mapping):
-            pairwise = with_forward_offsets(pairwise, ndim, "pairwise")
-        offsets = grid_offsets(ndim, connectivity, weights, pairwise)
-        offset_costs = [check_pairwise(cost, self.n_labels) for cost in value_per_offset(pairwise, offsets, "pairwise")]
-        contrast_dtype = np.float32 if costs.dtype == np.float32 else float
-        offset_weights = edge_weights(weights, self.live, offsets, contrast_dtype)
-        lengths = edge_lengths(offsets, spacing, ndim)
-        terms = dict(zip(offsets, map(_OffsetTerm, offset_costs, offset_weights, lengths)))
-
-        self._spacing = None if spacing is None else np.array(spacing, float)
-        self._build_field(self._lattice_terms(terms))
+        contrast_dtype = np.float32 if isinstance(costs, np.ndarray) and costs.dtype == np.float32 else float
+        terms = self._offset_terms(pairwise, weights, connectivity, given_offsets, contrast_dtype)
+        if self._is_lattice:
+            self._build_field(self._lattice_terms(terms))
+        else:
+            self._list_edges(terms)
         self._set_unary(costs)
 
-    def _labels_last(self, unary: Array) -> Array:
-        return np.moveaxis(unary, self._label_axis, -1)
+    def _offset_terms(
+        self, pairwise: Any, weights: Any, connectivity: int, offsets: list[Offset] | None, contrast_dtype: type
+    ) -> dict[Offset, OffsetTerm]:
+        """Check the arguments that describe the edges, and divide them by offset."""
+        ndim = len(self.shape)
+        live = self.live
 
-    def _number_sites(self, mask: ArrayLike | None) -> None:
-        """Choose the padding and the margin, and mark the live sites."""
+        def facing_forward(given: Any, name: str) -> Any:
+            if not isinstance(given, Mapping):
+                return given
+            return with_forward_offsets(given.items(), ndim, name, any_length=offsets is not None)
+
+        weights = facing_forward(weights, "weights")
+        pairwise = facing_forward(pairwise, "pairwise")
+        shifts = facing_forward(pairwise.shifts, "shifts") if isinstance(pairwise, Convex) else None
+        offsets = offsets or grid_offsets(ndim, connectivity, weights, pairwise, shifts)
+        costs: list[Any]
+        if isinstance(pairwise, Convex):
+            offset_shifts = edge_values(shifts, "shifts", live, offsets, self._periodic)
+            costs = [replace(pairwise, shifts=values) for values in offset_shifts]
+        else:
+            costs = [check_pairwise(cost, self.n_labels) for cost in value_per_offset(pairwise, offsets, "pairwise")]
+        offset_weights = edge_weights(weights, live, offsets, contrast_dtype, self._periodic)
+        lengths = edge_lengths(offsets, self._spacing, ndim)
+        return dict(zip(offsets, map(OffsetTerm, costs, offset_weights, lengths)))
+
+    def _list_edges(self, terms: dict[Offset, OffsetTerm]) -> None:
+        """`_build_field`, for a grid that is no lattice."""
+        listed = list_grid_terms(terms, self.live, self._periodic, self.n_labels)
+        self.joint_field, self.constant, self.max_cost_range, self.max_edge_range = listed
+        self.offsets = list(terms)
+        pairwise: Any = {offset: term.pairwise for offset, term in terms.items()}
+        if isinstance(first_cost := pairwise[self.offsets[0]], Convex):
+            pairwise = replace(first_cost, shifts={offset: cost.shifts.copy() for offset, cost in pairwise.items()})
+        self._listed_arguments = {
+            "pairwise": pairwise,
+            "weights": {offset: term.weights.copy() for offset, term in terms.items()},
+            "offsets": tuple(terms),
+            "periodic": tuple(axis in self._periodic for axis in range(len(self.shape))),
+        }
+
+    def _labels_last(self, unary: Array | SparseUnary) -> Array | SparseUnary:
+        if not isinstance(unary, SparseUnary):
+            return np.moveaxis(unary, self._label_axis, -1)
+        if self._label_axis not in (-1, len(unary.shape) - 1):
+            raise ValueError(f"a SparseUnary has its labels last, so label_axis cannot be {self._label_axis}")
+        return unary
+
+    def _choose_padding(self) -> int:
+        """Lay out a lattice, and return the number of the field's sites."""
         ndim = len(self.shape)
         long_axes = [axis for axis in range(ndim) if self.shape[axis] > 1]
         self.axes = long_axes or [ndim - 1]
@@ -166,16 +226,16 @@ class Grid(Model):
         self.strides = [prod(self.padded[axis + 1 :]) for axis in range(ndim)]
         longest_step = sum(self.strides[axis] for axis in self.axes)
         self.margin = longest_step + QUAD  # A read of a site's costs may overrun by a quad.
+        return prod(self.padded) + 2 * self.margin
 
-        n_sites = prod(self.padded) + 2 * self.margin
-        check_size(n_sites, self.n_labels)
+    def _mark_sites(self, n_sites: int, mask: ArrayLike | None) -> None:
         self.site_mask = np.full(n_sites, -1, np.int16)
         live = real_array(True if mask is None else mask, "mask")
         if mask is not None and live.shape != self.shape:
             raise ValueError(f"mask must have shape {self.shape}, not {live.shape}")
         np.copyto(self.crop(self.site_mask), 0, where=live != 0)
 
-    def _lattice_terms(self, terms: dict[Offset, _OffsetTerm]) -> dict[Offset, _OffsetTerm]:
+    def _lattice_terms(self, terms: dict[Offset, OffsetTerm]) -> dict[Offset, OffsetTerm]:
         """The terms in the order of the lattice's directions, without offsets along which the grid is too thin."""
         grid = self.crop(self.site_mask)
         with_edges = {offset: term for offset, term in terms.items() if grid[edge_ends(offset)[0]].size}
@@ -183,14 +243,14 @@ class Grid(Model):
         # Chains run along every axis, so an axis with no term gets a weightless one. It borrows another's cost, so
         # that it does not stand in the way of a fast kernel cost.
         borrowed_cost = next((term.pairwise for term in with_edges.values()), Potts(0))
-        weightless = _OffsetTerm(borrowed_cost, weights=np.zeros(()), length=1.0)
+        weightless = OffsetTerm(borrowed_cost, weights=np.zeros(()), length=1.0)
         along_axes = {axis_offsets(grid.ndim)[axis]: weightless for axis in reversed(self.axes)}
         return along_axes | with_edges  # The order is that of the left side, and the values are those of the right.
 
-    def _build_field(self, terms: dict[Offset, _OffsetTerm]) -> None:
+    def _build_field(self, terms: dict[Offset, OffsetTerm]) -> None:
         """Set the field, all but its unary costs, and the attributes that describe its edges."""
         self.offsets = list(terms)
-        self._pairwise = [term.pairwise for term in terms.values()]
+        self._pairwise: list[Any] = [term.pairwise for term in terms.values()]
         weights = [term.weights for term in terms.values()]
         lengths = np.array([term.length for term in terms.values()])
         min_weights = np.array([values.min() for values in weights], float)
@@ -220,7 +280,7 @@ class Grid(Model):
             weights32=stored.astype(np.float32, copy=False),
             weights64=stored if stored.dtype == np.float64 else no_weights,
         )
-        self.field = Field(unary=np.zeros(0), exact=np.zeros(0), edges=edges, cost=reduced.cost, dead=self.margin - 1)
+        self.joint_field = joint_field(edges, reduced.cost, dead=self.margin - 1)
 
     def _sum_of_floors(self, weights: Sequence[Array], floors: Array) -> float:
         """Σ weight · floor over the live edges, where `floors` has the constant taken out of each offset's cost."""
@@ -246,7 +306,7 @@ class Grid(Model):
         """The weights along each offset, in the form that the constructor takes."""
         if self._uniform_weights is not None:
             return dict(zip(self.offsets, self._uniform_weights))
-        edges = self.field.edges
+        edges = self.joint_field.edges
         stored = edges.weights64 if edges.weights64.size else edges.weights32
         weights = {}
         for row, offset in zip(stored, self.offsets):
@@ -255,17 +315,20 @@ class Grid(Model):
         return weights
 
     def arguments(self) -> dict[str, Any]:
+        if self._is_lattice:
+            edges = {"pairwise": dict(zip(self.offsets, self._pairwise)), "weights": self._given_weights()}
+        else:
+            edges = self._listed_arguments
         return {
-            "unary": np.moveaxis(self.unary, -1, self._label_axis),
-            "pairwise": dict(zip(self.offsets, self._pairwise)),
-            "weights": self._given_weights(),
+            "unary": self.listed_unary.given if self.listed_unary else np.moveaxis(self.unary, -1, self._label_axis),
+            **edges,
             "mask": self.live,
             "spacing": self._spacing,
             "label_axis": int(self._label_axis),
         }
 
     def rows(self, first: int, stop: int) -> Grid:
-        """The grid of the rows from `first` up to `stop` alone, without the edges that lead out of them."""
+        """The lattice of the rows from `first` up to `stop` alone, without the edges that lead out of them."""
         weights = {}
         for offset, values in self._given_weights().items():
             stop_of_edges = stop - abs(offset[0])  # There is one row fewer of the edges that join two rows.
@@ -275,7 +338,7 @@ class Grid(Model):
         return Grid(self.unary[first:stop], pairwise, weights=weights, mask=mask, spacing=self._spacing)
 
     def blank(self, shape: tuple[int, ...], scales: Array) -> Grid:
-        """A grid of the same offsets and pairwise cost, with every site dead and every unary cost and weight zero.
+        """A lattice of the same offsets and pairwise cost, with every site dead and every unary cost and weight zero.
 
         The caller fills those in. The same axes must be longer than 1.
         """
@@ -284,7 +347,8 @@ class Grid(Model):
         blank.shared = {}
         blank.label_costs = None
         blank.floor = 0.0
-        blank._number_sites(mask=None)
+        blank.listed_unary = None
+        blank._mark_sites(blank._choose_padding(), mask=None)
         blank.site_mask.fill(-1)
         n_sites = len(blank.site_mask)
         edges = self.field.edges._replace(
@@ -294,16 +358,27 @@ class Grid(Model):
             weights64=np.zeros((len(scales), 0)),
         )
         unary = aligned_zeros((n_sites, self.n_labels))
-        blank.field = Field(unary, np.zeros((0, self.n_labels)), edges, self.field.cost, dead=blank.margin - 1)
+        blank.joint_field = joint_field(edges, self.field.cost, dead=blank.margin - 1)
+        blank.field = blank.joint_field._replace(unary=unary)
         return blank
 
     def crop(self, array: Array) -> Array:
+        if not self._is_lattice:
+            return array[: prod(self.shape)].reshape(self.shape + array.shape[1:])
         padded_grid = array[self.margin : -self.margin].reshape(self.padded + array.shape[1:])
         return padded_grid[tuple(slice(size) for size in self.shape)]
 
-    def chains(self) -> tuple[Lines, Schedule]:
+    def chains(self) -> tuple[Chains, Schedule]:
         if "chains" not in self.shared:
-            sites = self.crop(np.arange(len(self.site_mask), dtype=np.int32))
-            directions = [(axis, direction) for direction, axis in enumerate(reversed(self.axes))]
-            self.shared["chains"] = grid_lines(sites, directions, self.field)
+            self.shared["chains"] = self._lines() if self._is_lattice else graph_paths(self.joint_field, self.site_mask)
         return self.shared["chains"]
+
+    def _lines(self) -> tuple[Chains, Schedule]:
+        sites = self.crop(np.arange(len(self.site_mask), dtype=np.int32))
+        directions = [(axis, direction) for direction, axis in enumerate(reversed(self.axes))]
+        return grid_lines(sites, directions, self.field)
+
+
+def is_lattice(model: Model) -> TypeGuard[Grid]:
+    """Whether a model is a grid with the layout of a lattice, and not one that lists its edges."""
+    return isinstance(model.joint_field.edges, Lattice)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import os
 from abc import ABC, abstractmethod
+from functools import cached_property
 from math import inf
 from typing import Any, Self
 
@@ -18,10 +19,11 @@ from numpy.typing import ArrayLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.models.chains import Chains, Schedule
 from fieldwalk.models.checks import first_index, real_array
-from fieldwalk.models.costs import TableCost
+from fieldwalk.models.costs import FORBIDDEN, TableCost
 from fieldwalk.models.effort import sweep_effort
-from fieldwalk.models.energies import exact_energy
+from fieldwalk.models.energies import exact_energy, field_energy, joint_energy
 from fieldwalk.models.field import Adjacency, Field, Lattice, edge_floor
+from fieldwalk.models.sparse_unary import ListedUnary, SparseUnary, clamp_sparse, list_unary, unary_argument
 from fieldwalk.models.unary import store_unary
 
 
@@ -54,7 +56,10 @@ class Model(ABC):
     label_costs: Array | None = None
 
     # The rest is for fieldwalk's own solvers and samplers.
-    field: Field
+    joint_field: Field
+    """`field` without its unary costs."""
+    listed_unary: ListedUnary | None = None
+    """The unary costs, if they were given as a `SparseUnary`."""
     site_mask: Array
     """An int16 for each of the field's sites: 0 if it is live, and −1 if it is dead. It is also a packed labelling."""
     offset: float
@@ -133,12 +138,12 @@ class Model(ABC):
         """
         return self.packed_energy(self.pack(labels))
 
-    def with_unary(self, unary: ArrayLike) -> Self:
+    def with_unary(self, unary: ArrayLike | SparseUnary) -> Self:
         """The same model with other unary costs.
 
         Parameters
         ----------
-        unary : array_like
+        unary : array_like or SparseUnary
             Of the same shape as the model's first costs, with the labels on the same axis.
 
         Returns
@@ -153,7 +158,7 @@ class Model(ABC):
         >>> model.with_unary([[4, 2], [1, 0], [3, 0]]).energy([0, 1, 1])
         4.5
         """
-        costs = self._labels_last(real_array(unary, "unary"))
+        costs = self._labels_last(unary_argument(unary))
         expected_shape = (*self.shape, self.n_labels)
         if costs.shape != expected_shape:
             raise ValueError(f"unary must have shape {expected_shape}, not {costs.shape}")
@@ -182,10 +187,13 @@ class Model(ABC):
         (2.0, inf)
         """
         packed = self.pack(labels, "clamped labels", free=True)
-        held_label = self.crop(packed)[..., None]
-        allowed = (held_label < 0) | (held_label == np.arange(self.n_labels))
         model = copy.copy(self)
-        model._set_unary(np.where(allowed, self.unary, inf))
+        if self.listed_unary:
+            model._set_unary(clamp_sparse(self.listed_unary.given, self.crop(packed)))
+        else:
+            held_label = self.crop(packed)[..., None]
+            allowed = (held_label < 0) | (held_label == np.arange(self.n_labels))
+            model._set_unary(np.where(allowed, self.unary, inf))
         return model
 
     def with_label_costs(self, costs: ArrayLike) -> Self:
@@ -244,15 +252,22 @@ class Model(ABC):
 
     # The methods below are for fieldwalk's own solvers and samplers.
 
+    @cached_property
+    def field(self) -> Field:
+        """The model as kernels see it. It is set with dense unary costs, and sparse ones fill it in on first use."""
+        assert self.listed_unary
+        stored = store_unary(self.crop(self.listed_unary.dense(len(self.site_mask))), self.site_mask, self.crop)
+        return self.joint_field._replace(unary=stored.unary, exact=stored.exact)
+
     @property
     def is_pairwise(self) -> bool:
         """Whether the field is made of edges, and not of higher-order factors."""
-        return isinstance(self.field.edges, Adjacency | Lattice)
+        return isinstance(self.joint_field.edges, Adjacency | Lattice)
 
     @property
     def degree(self) -> float:
         """The mean number of arcs at a site, or 1 if that is more. A grid's arcs to dead sites count too."""
-        edges = self.field.edges
+        edges = self.joint_field.edges
         if isinstance(edges, Lattice):
             return 2 * len(edges.steps)
         return max(len(edges.others) / len(self.site_mask), 1)
@@ -292,7 +307,27 @@ class Model(ABC):
 
     def packed_energy(self, labels: Array) -> float:
         """`energy`, for a packed labelling."""
-        return exact_energy(self.field, labels) + self.constant + self.label_energy(labels)
+        if self.listed_unary:
+            terms = self.listed_unary.total(labels) + joint_energy(self.joint_field, labels, inf)
+        else:
+            terms = exact_energy(self.field, labels)
+        return terms + self.constant + self.label_energy(labels)
+
+    def field_energy(self, labels: Array) -> float:
+        """The field's energy, counting `FORBIDDEN` for each forbidden label or pair. It fills in no sparse costs."""
+        listed = self.listed_unary
+        if not listed or "field" in vars(self):
+            return field_energy(self.field, labels)
+        costs = listed.costs_at(labels) - (0 if listed.fits_float32 else listed.minima)
+        return float(np.minimum(costs, FORBIDDEN).sum()) + joint_energy(self.joint_field, labels, FORBIDDEN)
+
+    def forbids(self, labels: Array) -> Array:
+        """Whether each of the field's sites forbids its label in a packed labelling."""
+        if not self.listed_unary:
+            return self.field.unary[np.arange(len(labels)), labels] == inf
+        forbidden = np.zeros(len(labels), bool)
+        forbidden[self.listed_unary.sites] = self.listed_unary.costs_at(labels) == inf
+        return forbidden
 
     def label_energy(self, labels: Array) -> float:
         """The label costs that a packed labelling pays."""
@@ -302,22 +337,28 @@ class Model(ABC):
         used = counts[1:] > 0
         return float(self.label_costs[used].sum())
 
-    def _labels_last(self, unary: Array) -> Array:
+    def _labels_last(self, unary: Array | SparseUnary) -> Array | SparseUnary:
         """Unary costs in the form that the class takes, as an array of shape (*shape, n_labels)."""
         return unary
 
-    def _set_unary(self, costs: Array) -> None:
-        """Check and copy `costs` into `self.field`, whose other parts are set already, and work out the floors."""
-        stored = store_unary(costs, self.site_mask, self.crop)
-        self.field = self.field._replace(unary=stored.unary, exact=stored.exact)
-        if len(stored.exact):  # The field's costs have had their minima taken out.
-            self.unary_floor = 0.0
-            self.offset = self.constant + stored.sum_of_minima
+    def _set_unary(self, costs: Array | SparseUnary) -> None:
+        """Check and copy `costs`, and work out the floors. `joint_field` is set already."""
+        if isinstance(costs, SparseUnary):
+            self.listed_unary = list_unary(costs, self.site_mask, self.crop)
+            vars(self).pop("field", None)
+            minima_are_out = not self.listed_unary.fits_float32
+            sum_of_minima = float(self.listed_unary.minima.sum())
         else:
-            self.unary_floor = stored.sum_of_minima
-            self.offset = self.constant
+            self.listed_unary = None
+            stored = store_unary(costs, self.site_mask, self.crop)
+            self.field = self.joint_field._replace(unary=stored.unary, exact=stored.exact)
+            minima_are_out = len(stored.exact) > 0
+            sum_of_minima = stored.sum_of_minima
+        self.unary_floor = 0.0 if minima_are_out else sum_of_minima
+        self.offset = self.constant + (sum_of_minima if minima_are_out else 0.0)
 
         self.floor = self.unary_floor
-        has_negative_weights = isinstance(self.field.cost, TableCost) and self.field.cost.negated_offset > 0
+        cost = self.joint_field.cost
+        has_negative_weights = isinstance(cost, TableCost) and cost.negated_offset > 0
         if has_negative_weights:
-            self.floor += edge_floor(self.field, self.site_mask)
+            self.floor += edge_floor(self.joint_field, self.site_mask)

@@ -1,6 +1,6 @@
 """From a grid's arguments to its edges: which offsets it has, and the weights and cost along each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.checks import first_index, real_array
-from fieldwalk.models.contrast import Contrast, Offset, edge_ends
+from fieldwalk.models.checks import MAX_SITES, first_index, from_tensor, real_array
+from fieldwalk.models.contrast import Contrast, Offset, wrapped_ends
 
 Weights: TypeAlias = Contrast | Mapping[Offset, ArrayLike] | Sequence[ArrayLike] | ArrayLike | None
 
@@ -24,20 +24,50 @@ def _points_forward(offset: Offset) -> bool:
     return offset > (0,) * len(offset)
 
 
-def with_forward_offsets(given: Mapping[Any, Any], ndim: int, name: str) -> dict[Offset, Any]:
-    """Check the offsets that are the keys of `given`, and reverse those that point backward."""
+def _checked_offset(key: Any, ndim: int, name: str, any_length: bool) -> Offset:
+    steps = np.atleast_1d(key)
+    is_whole = steps.shape == (ndim,) and steps.dtype.kind in "biuf" and (abs(steps) <= MAX_SITES).all()
+    if not is_whole or (steps % 1).any() or not steps.any():
+        raise ValueError(f"{name} has the offset {key!r}; an offset is {ndim} whole numbers, not all 0")
+    if abs(steps).max() > 1 and not any_length:
+        raise ValueError(f"{name} has the offset {key!r}, which is longer than one step; list it in offsets= too")
+    return tuple(int(step) for step in steps)
+
+
+def _reversed(offset: Offset) -> Offset:
+    return tuple(-step for step in offset)
+
+
+def with_forward_offsets(items: Iterable[tuple[Any, Any]], ndim: int, name: str, any_length: bool) -> dict[Offset, Any]:
+    """Check the offsets of (offset, value) pairs, and reverse those that point backward."""
     checked = {}
-    for key, value in given.items():
-        steps = np.atleast_1d(key).tolist()
-        if len(steps) != ndim or not any(steps) or not set(steps) <= {-1, 0, 1}:
-            raise ValueError(f"{name} has the offset {key!r}; an offset is {ndim} of -1, 0 and 1, not all 0")
-        offset = tuple(int(step) for step in steps)
+    for key, value in items:
+        offset = _checked_offset(key, ndim, name, any_length)
         if not _points_forward(offset):
-            offset = tuple(-step for step in offset)
+            if name == "shifts":  # Unlike a weight, a shift has a direction.
+                raise ValueError(f"shifts has the offset {offset}, which points backward; give {_reversed(offset)}")
+            offset = _reversed(offset)
         if offset in checked:
-            raise ValueError(f"{name} gives the edges along {offset} twice, once in each direction")
+            raise ValueError(f"{name} gives the edges along {offset} twice")
         checked[offset] = value
     return checked
+
+
+def listed_offsets(offsets: Any, ndim: int, connectivity: int) -> list[Offset]:
+    """A grid's `offsets` argument, pointing forward."""
+    if connectivity != 1:
+        raise ValueError("give offsets or connectivity, not both")
+    if not isinstance(offsets, Collection) or not len(offsets):
+        raise ValueError(f"offsets must be a list of one or more offsets, not {offsets!r}")
+    return list(with_forward_offsets(((key, None) for key in offsets), ndim, "offsets", any_length=True))
+
+
+def periodic_axes(periodic: Any, ndim: int) -> list[int]:
+    """The numbers of the axes that wrap round, from one boolean, or one for each axis."""
+    flags = np.asarray(periodic)
+    if flags.dtype != bool or flags.shape not in ((), (ndim,)):
+        raise ValueError(f"periodic must be True, False, or one of them for each of the {ndim} axes, not {periodic!r}")
+    return np.flatnonzero(np.broadcast_to(flags, ndim)).tolist()
 
 
 def grid_offsets(ndim: int, connectivity: int, *arguments: Any) -> list[Offset]:
@@ -70,7 +100,9 @@ def edge_lengths(offsets: list[Offset], spacing: ArrayLike | None, ndim: int) ->
     return [float(np.linalg.norm(np.array(offset) * distances / distances.min())) for offset in offsets]
 
 
-def edge_weights(weights: Any, live: Array, offsets: list[Offset], dtype: DTypeLike) -> list[Array]:
+def edge_weights(
+    weights: Any, live: Array, offsets: list[Offset], dtype: DTypeLike, periodic: Sequence[int] = ()
+) -> list[Array]:
     """For each offset, a number, or an array over its edges that is 0 wherever an end is masked.
 
     `weights` is in any form that `Grid` takes. `dtype` is that of the weights that a `Contrast` gives.
@@ -78,33 +110,44 @@ def edge_weights(weights: Any, live: Array, offsets: list[Offset], dtype: DTypeL
     if weights is None:
         weights = 1
     elif isinstance(weights, Contrast):
-        weights = dict(zip(offsets, weights.weights(live, offsets, dtype)))
-    elif isinstance(weights, list | tuple | np.ndarray) and np.iterable(weights):
-        weights = _weights_by_axis(weights, live.ndim, offsets)
-    given = value_per_offset(weights, offsets, "weights")
-    return [_check_weights(real_array(values, "weights"), live, offset) for values, offset in zip(given, offsets)]
+        weights = dict(zip(offsets, weights.weights(live, offsets, dtype, periodic)))
+    given = edge_values(weights, "weights", live, offsets, periodic)
+    return [_check_finite(values, offset) for values, offset in zip(given, offsets)]
 
 
-def _weights_by_axis(weights: Any, ndim: int, offsets: list[Offset]) -> dict[Offset, Any]:
-    """Weights that are given for each axis, as a mapping from offsets."""
-    if ndim == 1 and len(weights) != 1:  # A line's one array need not be wrapped in a list.
-        weights = [weights]
-    if len(weights) != ndim:
-        raise ValueError(f"weights must be one array or number for each of the {ndim} axes, not {len(weights)}")
+def edge_values(given: Any, name: str, live: Array, offsets: list[Offset], periodic: Sequence[int]) -> list[Array]:
+    """`edge_weights`, for any values that are given as one number, by axis or by offset. They may not be finite."""
+    if not isinstance(given, Mapping):
+        given = from_tensor(given)
+        if isinstance(given, list | tuple | np.ndarray) and np.iterable(given):
+            given = _by_axis(given, name, live.ndim, offsets)
+    values = [real_array(each, name) for each in value_per_offset(given, offsets, name)]
+    return [_on_live_edges(each, name, live, offset, periodic) for each, offset in zip(values, offsets)]
+
+
+def _by_axis(given: Any, name: str, ndim: int, offsets: list[Offset]) -> dict[Offset, Any]:
+    """Values that are given for each axis, as a mapping from offsets."""
+    if ndim == 1 and len(given) != 1:  # A line's one array need not be wrapped in a list.
+        given = [given]
+    if len(given) != ndim:
+        raise ValueError(f"{name} must be one array or number for each of the {ndim} axes, not {len(given)}")
     if len(offsets) > ndim:
-        raise ValueError("weights for each axis leave out the diagonals: give {offset: weights}, or contrast()")
-    return dict(zip(axis_offsets(ndim), weights))
+        raise ValueError(f"{name} for each axis leave out the diagonals or longer offsets: give {{offset: {name}}}")
+    return dict(zip(axis_offsets(ndim), given))
 
 
-def _check_weights(values: Array, live: Array, offset: Offset) -> Array:
-    """Check the weights along one offset, and zero those of the edges that have a masked end."""
-    first, second = edge_ends(offset)
+def _on_live_edges(values: Array, name: str, live: Array, offset: Offset, periodic: Sequence[int]) -> Array:
+    """Check the shape of the values along one offset, and zero those of the edges that have a masked end."""
+    if not values.ndim:
+        return values
+    first, second = wrapped_ends(offset, live.shape, periodic)
     shape = live[first].shape
-    if values.ndim:
-        if values.shape != shape:
-            raise ValueError(f"weights along {offset} must be a number or have shape {shape}, not {values.shape}")
-        if not live.all():
-            values = np.where(live[first] & live[second], values, values.dtype.type(0))
+    if values.shape != shape:
+        raise ValueError(f"{name} along {offset} must be a number or have shape {shape}, not {values.shape}")
+    return values if live.all() else np.where(live[first] & live[second], values, values.dtype.type(0))
+
+
+def _check_finite(values: Array, offset: Offset) -> Array:
     if not np.isfinite(values).all():
         index = first_index(~np.isfinite(values))
         raise ValueError(f"weights along {offset} must be finite, but are {values[index]} at {index}")

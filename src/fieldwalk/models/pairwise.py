@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.models.checks import check_memory, first_index, real_array
+from fieldwalk.models.convex import Convex
 
 _BYTES_PER_TABLE_ENTRY = 32  # A float64, and an allowance for the temporary arrays that build and reduce the table.
 _ROUNDING_TOLERANCE = 1e-15  # A few units in the last place of a float64.
@@ -168,6 +169,8 @@ def check_pairwise(pairwise: Pairwise, labels: int, count: int | None = None) ->
     """A named cost as it is, or a read-only float64 copy of a table. With `count`, a stack of so many is valid too."""
     if isinstance(pairwise, NamedCost):
         return pairwise
+    if isinstance(pairwise, Convex):
+        raise ValueError("a Convex cost must be the whole `pairwise` of a Grid or a Graph; its shifts may go by offset")
     table = np.array(real_array(pairwise, "pairwise"), float, order="C")
     valid_shapes: list[tuple[int, ...]] = [(labels, labels)]
     if count is not None:

@@ -20,6 +20,7 @@ _REUSE_DISCOUNT = 4
 
 NO_ARC = -1
 _NO_PATH = -1
+_DEAD = -2  # In place of a site's path
 
 
 class PathCover(NamedTuple):
@@ -52,7 +53,7 @@ def _grow_paths(edges: Adjacency, used_arcs: Array, cover: PathCover, workspace:
     path_of, last_adjacent_path, n_contacts, colour_barred_for = workspace
     path = 0
     n_covered = 0
-    for first_site in range(len(cover.sites)):
+    for first_site in range(len(path_of)):
         if path_of[first_site] != _NO_PATH:
             continue
         site = first_site
@@ -98,14 +99,16 @@ def _grow_paths(edges: Adjacency, used_arcs: Array, cover: PathCover, workspace:
     return path
 
 
-def cover_with_paths(edges: Adjacency, n_sites: int, used_arcs: Array) -> PathCover:
+def cover_with_paths(edges: Adjacency, site_mask: Array, used_arcs: Array) -> PathCover:
     """Cover a graph, preferring arcs where the boolean `used_arcs` is False, and set it True along the new paths."""
+    n_sites = np.count_nonzero(site_mask == 0)
     cover = PathCover(
         sites=np.empty(n_sites, np.int32),
         entry_arcs=np.empty(n_sites, np.int32),
         starts=np.zeros(n_sites + 1, np.int64),
         colours=np.empty(n_sites, np.int32),
     )
-    workspace = _Workspace(*(np.full(n_sites + 1, _NO_PATH, np.int32) for _ in _Workspace._fields))
+    workspace = _Workspace(*(np.full(len(site_mask), _NO_PATH, np.int32) for _ in _Workspace._fields))
+    workspace.path_of[site_mask < 0] = _DEAD
     n_paths = _grow_paths(edges, used_arcs, cover, workspace)
     return cover._replace(starts=cover.starts[: n_paths + 1], colours=cover.colours[:n_paths])

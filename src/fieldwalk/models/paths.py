@@ -82,11 +82,12 @@ def lane_link(arcs: LaneArcs, row: int) -> Link:
     return Link(buffer(arcs.weights, 0)[row], load_ints(arcs.tables, row * WIDTH))
 
 
-def graph_paths(edges: Adjacency, n_sites: int) -> tuple[Paths, Schedule]:
-    """The chains of a graph with `n_sites` live sites, after which comes a dead one."""
-    dead = n_sites
+def graph_paths(field: Field, site_mask: Array) -> tuple[Paths, Schedule]:
+    """The chains of a field that lists its edges. Its dead sites have none."""
+    edges = field.edges
+    dead = field.dead
     used_arcs = np.zeros(len(edges.others), bool)
-    rounds = [_lay_out_round(cover_with_paths(edges, n_sites, used_arcs), dead) for _ in range(_N_ROUNDS)]
+    rounds = [_lay_out_round(cover_with_paths(edges, site_mask, used_arcs), dead) for _ in range(_N_ROUNDS)]
     sites = np.concatenate([*(one.sites for one in rounds), np.full((1, WIDTH), dead, np.int32)])
     entry_arcs = np.concatenate([*(one.entry_arcs for one in rounds), np.full((1, WIDTH), NO_ARC, np.int32)])
     lengths = np.concatenate([one.lengths for one in rounds])

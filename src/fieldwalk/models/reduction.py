@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.costs import Cost, LinearCost, PottsCost, QuadraticCost
+from fieldwalk.models.convex import Convex
+from fieldwalk.models.costs import Cost, LinearCost, PottsCost, QuadraticCost, ShiftedCost
 from fieldwalk.models.costs.table import table_cost
 from fieldwalk.models.pairwise import Linear, NamedCost, Potts, Quadratic, table_from_profile
 
@@ -76,6 +77,30 @@ def reduce_tables(tables: Array, negative: Array) -> Reduced:
         tables=np.arange(len(tables), dtype=np.int32),
         ranges=cost.ranges,
         forbids=forbids,
+    )
+
+
+def reduce_shifts(cost: Convex, shifts: Array, n_labels: int) -> Reduced:
+    """One kernel cost with a table for each of `shifts`."""
+    if not len(shifts):
+        shifts = np.zeros(1)  # Idle lanes read the first table.
+    max_difference = n_labels - 1
+    nearest = np.clip(np.rint(shifts), -max_difference, max_difference)
+    remainders = shifts - nearest
+    floors = abs(remainders) ** cost.power
+    ranges = (max_difference + abs(shifts)) ** cost.power - floors
+    if cost.power == 1:
+        # Past the labels' range, any remainder of the same sign gives the same |k − r| − |r|.
+        np.clip(remainders, -1, 1, out=remainders)
+    return Reduced(
+        cost=ShiftedCost(
+            n_labels, bool(cost.power == 2), nearest.astype(np.int16), remainders, remainders.astype("f4")
+        ),
+        scales=np.broadcast_to(float(cost.weight), len(shifts)),
+        floors=cost.weight * floors,
+        tables=np.arange(len(shifts), dtype=np.int32),
+        ranges=ranges,
+        forbids=np.zeros(len(shifts), bool),
     )
 
 

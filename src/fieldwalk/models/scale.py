@@ -9,7 +9,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.random import scalar_uniform
-from fieldwalk.models.costs import FORBIDDEN, LinearCost, QuadraticCost, TableCost, pair_cost
+from fieldwalk.models.costs import FORBIDDEN, LinearCost, QuadraticCost, ShiftedCost, TableCost, pair_cost
 from fieldwalk.models.field import Field, Lattice, arc_term, arcs, neighbour
 from fieldwalk.models.model import Model
 
@@ -91,7 +91,7 @@ def has_whole_energies(model: Model) -> bool:
     """Whether every energy of the field is sure to be a whole number, so that a bound may be rounded up."""
     if not model.is_pairwise:
         return False
-    field = model.field
+    field = model.joint_field
     if isinstance(field.edges, Lattice):
         arrays = [field.edges.scales, field.edges.weights32, field.edges.weights64]
     else:
@@ -100,9 +100,11 @@ def has_whole_energies(model: Model) -> bool:
         arrays.append(field.cost.profile)
     elif isinstance(field.cost, TableCost):
         arrays.append(field.cost.exact)
+    elif isinstance(field.cost, ShiftedCost):
+        arrays.append(field.cost.remainders)
     if model.label_costs is not None:
         arrays.append(model.label_costs)
-    arrays += [field.exact, field.unary]
+    arrays += [model.listed_unary.costs] if model.listed_unary else [model.field.exact, model.field.unary]
     return all(_all_whole(values) for values in arrays)
 
 

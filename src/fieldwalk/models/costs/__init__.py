@@ -18,6 +18,7 @@ from fieldwalk.models.costs.operations import (
     workspace_size,
 )
 from fieldwalk.models.costs.potts import PottsCost
+from fieldwalk.models.costs.shifted import ShiftedCost
 from fieldwalk.models.costs.table import TableCost
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Link",
     "PottsCost",
     "QuadraticCost",
+    "ShiftedCost",
     "TableCost",
     "add_links",
     "add_row",
