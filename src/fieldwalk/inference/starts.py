@@ -55,6 +55,8 @@ def _take_allowed(unary: Array, labels: Array, position: float, key: np.uint64) 
 
 def winner_takes_all(model: Model) -> Array:
     """Each site's cheapest label."""
+    if model.listed_unary:
+        return model.listed_unary.cheapest(model.site_mask)
     labels = model.site_mask.copy()
     _take_cheapest(model.field.unary, labels)
     return labels
@@ -84,7 +86,7 @@ def starting_labels(model: Model, init: Init, run: Run) -> Array:
     """The kernels' labelling for a user's `init`. None is "wts". A forbidden label gives way to the cheapest one."""
     if init is not None and not isinstance(init, str):
         labels = model.pack(init, "init")
-        forbidden = model.field.unary[np.arange(len(labels)), labels] == np.inf
+        forbidden = model.forbids(labels)
         return np.where(forbidden, winner_takes_all(model), labels) if forbidden.any() else labels
     if init in (None, "wts"):
         return winner_takes_scanline(model, run)

@@ -12,7 +12,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.models.energies import field_energy
 from fieldwalk.models.field import Lattice
-from fieldwalk.models.footprint import check_room
+from fieldwalk.models.footprint import check_room, max_neighbour_distance
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.diffusion import NO_FLOWS, starting_flows
 from fieldwalk.solvers.flow.cut import divide
@@ -121,12 +121,7 @@ class Cuts:
 
     @cached_property
     def _reach(self) -> int:
-        """The largest difference between the numbers of two neighbours."""
-        edges = self.model.field.edges
-        if isinstance(edges, Lattice):
-            return int(abs(edges.steps).max())
-        first, second = edges.edge_list.pairs.view(np.int32).T
-        return int(abs(first - second).max(initial=0))
+        return max_neighbour_distance(self.model)
 
     def _windows(self, candidates: Array) -> list[Array]:
         n_sites = len(self.model.site_mask)

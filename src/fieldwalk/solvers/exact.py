@@ -11,7 +11,7 @@ from fieldwalk.compute.random import scramble
 from fieldwalk.compute.workers import WorkerPool, stopped
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.factors import count_edges
-from fieldwalk.models.grid import Grid
+from fieldwalk.models.grid import is_lattice
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.elimination import (
     EliminationWorkspace,
@@ -85,7 +85,7 @@ def _clearly_too_wide(model: Model, max_entries: float) -> bool:
     n_edges = count_edges(model.field, free_site_mask)
     n_sites = np.count_nonzero(free_site_mask == 0)
 
-    if isinstance(model, Grid):
+    if is_lattice(model):
         min_edges = (len(model.axes) - _MAX_MISSING_EDGES_PER_SITE) * n_sites
         if n_edges > min_edges > _MIN_GRID_FILL * prod(model.shape):
             cross_section = prod(model.shape) // max(model.shape)

@@ -23,7 +23,7 @@ from fieldwalk.compute.memory import aligned_zeros, buffer, gather, load_ints
 from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.chains import make_schedule
 from fieldwalk.models.field import Field
-from fieldwalk.models.grid import Grid
+from fieldwalk.models.grid import Grid, is_lattice
 from fieldwalk.models.lines import lattice_link
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.message_layout import GridStorage, MessageLayout
@@ -159,7 +159,7 @@ def _geometry(grid: Grid) -> _Geometry:
 
 def count_grid_lanes(model: Model) -> int:
     """The lanes in all batches of a model's layout as a grid. 0 if it is no grid, or too thin or sparse a one."""
-    if not isinstance(model, Grid):
+    if not is_lattice(model):
         return 0
     geometry = _geometry(model)
     n_lanes = (geometry.n_rows + WIDTH - 1) * geometry.strip_width * WIDTH

@@ -11,7 +11,7 @@ from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.lanes import WIDTH, floats, maximum, where
 from fieldwalk.compute.memory import aligned_zeros, buffer, load_ints, read_rows, whole_quads, write_rows
 from fieldwalk.compute.workers import WorkerPool, pieces
-from fieldwalk.models.grid import Grid
+from fieldwalk.models.grid import is_lattice
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.coarsening import coarsen, favours_equal_labels
 from fieldwalk.solvers.grid_layout import count_grid_lanes
@@ -108,7 +108,7 @@ def messages_from_coarse_grids(
 ) -> tuple[Messages, float]:
     """A model's messages, started from those of coarser grids if it has any, and the work that those took."""
     is_large = len(model.site_mask) >= _MIN_FINE_SITES
-    if not (isinstance(model, Grid) and is_large and favours_equal_labels(model) and count_grid_lanes(model)):
+    if not (is_lattice(model) and is_large and favours_equal_labels(model) and count_grid_lanes(model)):
         return Messages(model, pool), 0.0
     coarse, parents = coarsen(model, pool)
     if not count_grid_lanes(coarse):

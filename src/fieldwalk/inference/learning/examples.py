@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.models.checks import real_array
+from fieldwalk.models.costs import ShiftedCost
 from fieldwalk.models.factor_graph import FactorGraph
 from fieldwalk.models.factors import edges_of
 from fieldwalk.models.model import Model
@@ -28,6 +29,8 @@ def check_model(model: Model) -> None:
         raise ValueError(f"fit takes a Grid or a Graph, not a {type(model).__name__}")
     if model.label_costs is not None:
         raise ValueError("fit takes a Grid or a Graph, with no label costs")
+    if isinstance(model.joint_field.cost, ShiftedCost):
+        raise ValueError("fit cannot learn a Convex cost; it learns Potts, Linear, Quadratic or one table")
 
 
 class Example:

@@ -28,7 +28,7 @@ from fieldwalk.inference.minimising.row_tiles import solve_seams, solve_tiles, t
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.minimising.sketch import sketch_by_lines, sketch_by_messages
 from fieldwalk.models.footprint import check_room
-from fieldwalk.models.grid import Grid
+from fieldwalk.models.grid import is_lattice
 from fieldwalk.solvers.cuts import cycle_bytes
 from fieldwalk.solvers.label_sets import ALL_LABELS
 from fieldwalk.solvers.messages import message_bytes
@@ -88,7 +88,7 @@ class Hybrid:
             sketch_by_lines(search)
             if has_two_labels:  # One cut has nothing to show until it ends.
                 search.offer(solve_tiles(search, row_limits, sketch_by_messages))
-        elif has_two_labels or isinstance(self.model, Grid):
+        elif has_two_labels or is_lattice(self.model):
             sketch_by_messages(search)
 
     def _cut(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.inference.starts import winner_takes_all
-from fieldwalk.models.grid import Grid
+from fieldwalk.models.grid import Grid, is_lattice
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 
@@ -25,7 +25,7 @@ _BOUND_MARGIN = 1e-9  # A tile's part of the bound is shrunk by this share, for 
 
 def tile_row_limits(model: Model) -> list[int]:
     """The first row of each tile, and then the number of rows. It is empty if the model is best solved whole."""
-    is_large_image = isinstance(model, Grid) and len(model.shape) == 2 and len(model.site_mask) > MAX_UNTILED_SITES
+    is_large_image = is_lattice(model) and len(model.shape) == 2 and len(model.site_mask) > MAX_UNTILED_SITES
     if not is_large_image or model.label_costs is not None:
         return []
     n_rows = model.shape[0]

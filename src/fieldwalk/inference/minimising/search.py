@@ -16,7 +16,6 @@ from fieldwalk.compute.run import Run
 from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
 from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.energies import field_energy
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import has_whole_energies, ordinary_cost
 from fieldwalk.solvers.rounding import SUM_ROUNDING
@@ -148,7 +147,7 @@ class Search:
         return unless_overdue(self.run, step, *arguments) if self.may_drop_steps else step(*arguments)
 
     def energy_of(self, labels: Array) -> float:
-        return field_energy(self.model.field, labels) + self.model.label_energy(labels)
+        return self.model.field_energy(labels) + self.model.label_energy(labels)
 
     def offer(self, labels: Array, sweeps: int = 0) -> None:
         """Keep `labels`, without a copy, if it is the best so far, and count the `sweeps` that it took."""
