@@ -16,6 +16,7 @@ SECTIONS = [
     "sweeps",
     "graph_cuts",
     "min_cuts",
+    "convex",
     "threads",
     "paper",
     "large",

@@ -19,6 +19,7 @@ from .mcmc.jumps import metropolised_gibbs as metropolised_gibbs
 from .mcmc.jumps import walk as walk
 from .models.candidates import CandidateGrid as CandidateGrid
 from .models.contrast import contrast as contrast
+from .models.convex import Convex as Convex
 from .models.factor_graph import FactorGraph as FactorGraph
 from .models.graph import Graph as Graph
 from .models.grid import Grid as Grid
@@ -26,6 +27,7 @@ from .models.model import Model as Model
 from .models.pairwise import Linear as Linear
 from .models.pairwise import Potts as Potts
 from .models.pairwise import Quadratic as Quadratic
+from .models.sparse_unary import SparseUnary as SparseUnary
 from .parsing.objects.curves import CurveGroup as CurveGroup
 from .parsing.objects.detectors import propose_faces as propose_faces
 from .parsing.objects.detectors import propose_words as propose_words

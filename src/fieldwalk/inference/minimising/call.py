@@ -15,6 +15,7 @@ from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, e
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
 from fieldwalk.inference.minimising.budget import WIDE_GAP
 from fieldwalk.inference.minimising.candidates import minimize_candidates
+from fieldwalk.inference.minimising.convex import run_convex
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
     run_elimination,
@@ -26,6 +27,7 @@ from fieldwalk.inference.minimising.descent import (
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
+from fieldwalk.inference.minimising.short_lists import run_short_lists
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.candidates import CandidateGrid
 from fieldwalk.models.checks import whole_number
@@ -169,6 +171,8 @@ def _run_auto(search: Search, warm: bool) -> str:
         exact = search.in_time(partial(exact_if_cheap, model, search.run, _CHEAP_ELIMINATION_WORK, share=0))
         if exact is not None:
             return run_elimination(search, exact)
+    if reason := run_convex(search, warm) or run_short_lists(search, partial(_run_auto, warm=warm)):
+        return reason
     if not model.is_pairwise:
         return _close_gap(search, stopped="converged")
 
