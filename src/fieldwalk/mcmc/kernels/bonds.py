@@ -13,6 +13,7 @@ from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.random import scalar_uniform
 from fieldwalk.models.field import Field, arc_term, arcs, neighbour, unary_cost
 from fieldwalk.models.model import Model
+from fieldwalk.solvers.union_find import unite
 
 MAX_BETA = 1e30
 """Stands for T = 0, and keeps 1 / T times a cost of zero from being NaN."""
@@ -114,16 +115,6 @@ def fill_bond_probabilities(bonds: Bonds, beta: float, probabilities: Array, edg
 
 
 @inline
-def _find_root(parents: Array, site: int) -> int:
-    """The root of a site's tree. Three steps are taken at once, so the loop seldom runs and is seldom mispredicted."""
-    root = parents[parents[parents[site]]]
-    while parents[root] != root:
-        parents[root] = parents[parents[root]]
-        root = parents[root]
-    return root
-
-
-@inline
 def draw_bonds(bonds: Bonds, probabilities: Array, labels: Array, key: np.uint64, edges: range, on: Array) -> int:
     """List in `on`, an array of uint32 as long as `edges`, those of them that are turned on. Return how many."""
     first = edges.start
@@ -145,14 +136,7 @@ def draw_bonds(bonds: Bonds, probabilities: Array, labels: Array, key: np.uint64
 @inline
 def join(bonds: Bonds, edge: int, parents: Array) -> tuple[int, int]:
     """Join the clusters at an edge's ends. Return the root that is left, and the other, which may be the same."""
-    first_root = _find_root(parents, bonds.ends[edge, 0])
-    second_root = _find_root(parents, bonds.ends[edge, 1])
-    root = min(first_root, second_root)
-    absorbed = max(first_root, second_root)
-    parents[bonds.ends[edge, 0]] = root
-    parents[bonds.ends[edge, 1]] = root
-    parents[absorbed] = root
-    return root, absorbed
+    return unite(parents, bonds.ends[edge, 0], bonds.ends[edge, 1])
 
 
 @inline

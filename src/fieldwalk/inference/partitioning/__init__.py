@@ -1,0 +1,1 @@
+"""`multicut`: partitions of a graph into any number of parts."""

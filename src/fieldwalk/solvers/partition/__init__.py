@@ -1,0 +1,1 @@
+"""Minimum-cost multicut: contraction, local moves, and bounds from cycle inequalities."""

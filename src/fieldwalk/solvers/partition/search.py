@@ -1,0 +1,142 @@
+"""The search for a graph's best partition: the best so far, the best bound, and the steps that improve them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.jit import kernel
+from fieldwalk.compute.run import Run
+from fieldwalk.solvers.partition.core import search_core
+from fieldwalk.solvers.partition.crossover import crossover
+from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, excess_of
+from fieldwalk.solvers.partition.multilevel import GREEDY, contract_greedily, move_at_every_level
+from fieldwalk.solvers.partition.packing import pack
+
+CLOSED_GAP = 1e-8
+"""A gap this small, relative to the excess, is within the rounding of the bound."""
+
+# A negative edge that outweighs the positive edges at one of its ends is cut in every optimum, and is still cut if its
+# cost is capped at this multiple of them. So −inf becomes finite, and a huge cost cannot drown the others in a sum.
+_MAX_REPULSION = 1024
+
+_ROUNDS = 2
+_RESTARTS = 3  # In each round
+_MAX_IDLE_ROUNDS = 4
+_WIDE_GAP = 0.1  # Of the excess
+# A wide gap earns further rounds on this many edges in all. A round on a tiny graph counts as one on so many.
+_WIDE_GAP_VISITS = 50_000
+_MIN_ROUND_VISITS = 1000
+_ROUNDS_TIME_SHARE = 0.5  # Of a time limit. The rest is for HiGHS.
+
+
+@kernel
+def _cap_repulsion(pairs: Array, costs: Array, attractions: Array, capped: Array) -> int:
+    """Cap `costs` in place, list in `capped` those that changed and are still negative, and return how many."""
+    for edge in range(len(pairs)):
+        attractions[pairs[edge, 0]] += max(costs[edge], 0.0)
+        attractions[pairs[edge, 1]] += max(costs[edge], 0.0)
+    n_capped = 0
+    for edge in range(len(pairs)):
+        lowest = -_MAX_REPULSION * min(attractions[pairs[edge, 0]], attractions[pairs[edge, 1]])
+        if costs[edge] < lowest:
+            costs[edge] = lowest
+            capped[n_capped] = edge
+            n_capped += lowest < 0
+    return n_capped
+
+
+class PartitionSearch:
+    """`labels` always cuts the edges of cost −inf, and its parts are connected and numbered from 0."""
+
+    def __init__(self, graph: SignedGraph, run: Run) -> None:
+        self.graph = graph._replace(costs=graph.costs.copy())
+        self.run = run
+        attractions = np.zeros(graph.n_nodes)
+        capped = np.empty(len(graph.costs), Index)
+        n_capped = _cap_repulsion(graph.pairs, self.graph.costs, attractions, capped)
+        self._must_cut = graph.pairs[capped[:n_capped]]
+        self._looser_ends = np.where(np.less(*attractions[self._must_cut.T]), *self._must_cut.T)
+
+        self.labels = np.arange(graph.n_nodes, dtype=Index)
+        self.excess = excess_of(graph.pairs, self.graph.costs, self.labels)
+        self.bound = 0.0
+        """On the excess."""
+
+    @property
+    def is_optimal(self) -> bool:
+        return self.excess - self.bound <= CLOSED_GAP * self.excess
+
+    @property
+    def is_over(self) -> bool:
+        return self.is_optimal or self.run.overdue()
+
+    @property
+    def gap_is_wide(self) -> bool:
+        return self.excess - self.bound > _WIDE_GAP * self.excess
+
+    @property
+    def stopped(self) -> str:
+        if self.is_optimal:
+            return "optimal"
+        if self.run.overdue():
+            return "time_limit"
+        return "wide_gap" if self.gap_is_wide else "converged"
+
+    def offer(self, labels: Array) -> bool:
+        """Keep a partition if it is the best so far, and say whether it is. It may be changed."""
+        if len(self._must_cut):
+            isolated = self._looser_ends[np.equal(*labels[self._must_cut.T])]
+            labels[isolated] = len(labels) + isolated
+        labels, _ = components(self.graph.pairs, self.graph.costs, labels)
+        excess = excess_of(self.graph.pairs, self.graph.costs, labels)
+        is_better = excess < self.excess
+        if is_better:
+            self.labels = labels
+            self.excess = excess
+        self.run.report(f"gap {self.excess - self.bound:.4g}")
+        return is_better
+
+    def _improved(self, labels: Array) -> Array:
+        return move_at_every_level(self.graph, labels, np.ones(len(labels), bool), self.run)
+
+    def _round(self) -> bool:
+        """Pack cycles, and search the core that they leave. Say whether that gained anything."""
+        if self.is_over:
+            return False
+        packing = pack(self.graph, self.graph.costs, self.labels, self.run)
+        self.bound = max(self.bound, packing.bound)
+        if self.is_over:
+            return False
+        return self.offer(search_core(self.graph, self.labels, packing.residuals, _RESTARTS, self.run))
+
+    def _rounds_while(self, is_worthwhile: Callable[[int], bool]) -> None:
+        """Make rounds while that holds for the number made so far, until several in a row gain nothing."""
+        n_made = 0
+        n_idle = 0
+        while n_idle < _MAX_IDLE_ROUNDS and is_worthwhile(n_made):
+            n_idle = 0 if self._round() else n_idle + 1
+            n_made += 1
+
+    def descend(self) -> None:
+        """The default search, whose work is linear in the graph's size."""
+        self.offer(self._improved(contract_greedily(self.graph, GREEDY, self.run)))
+        for _ in range(_ROUNDS):
+            if not self._round():
+                break
+        spare_rounds = _WIDE_GAP_VISITS // max(len(self.graph.costs), _MIN_ROUND_VISITS)
+        self._rounds_while(lambda n_made: self.gap_is_wide and n_made < spare_rounds)
+
+    def close_gap(self) -> None:
+        """Go on until there is a proof, or no time. It may raise `OutOfTime`."""
+        from fieldwalk.solvers.partition.cutting_planes import cut_planes  # HiGHS is slow to import.
+
+        self._rounds_while(lambda _: self.run.spent < _ROUNDS_TIME_SHARE * self.run.time_limit)
+        if self.is_over:
+            return
+        for bound, labels in cut_planes(self.graph, self.labels, self.excess, self.run):
+            self.bound = max(self.bound, bound)
+            if not self.is_over:
+                self.offer(crossover(self.graph, self.labels, self._improved(labels)))
+            if self.is_over:
+                return
