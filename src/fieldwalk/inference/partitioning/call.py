@@ -20,7 +20,7 @@ from fieldwalk.inference.partitioning.probabilities import ignoring_cycles, samp
 from fieldwalk.inference.partitioning.result import Multicut
 from fieldwalk.inference.sampling.posterior import ConvergenceWarning
 from fieldwalk.models.checks import whole_number
-from fieldwalk.solvers.partition.graph import SignedGraph, contract
+from fieldwalk.solvers.partition.graph import SignedGraph, contract, cut_by, excess_of
 from fieldwalk.solvers.partition.search import PartitionSearch
 from fieldwalk.solvers.rounding import SUM_ROUNDING
 
@@ -160,11 +160,11 @@ def _labels_of_entries(problem: Problem, site_labels: Array) -> Array:
 def _result(problem: Problem, search: PartitionSearch | None) -> Multicut:
     """With no search, for lack of time, only what must be joined is."""
     site_labels = problem.clusters if search is None else search.labels.take(problem.clusters)
-    cut = np.not_equal(*site_labels.take(problem.pairs).T)
+    cut = cut_by(problem.pairs, site_labels)
     paid = problem.costs.compress(cut & (problem.costs > -inf))
     energy = float(paid.sum())
     if search is None:
-        gap = paid.clip(0).sum() - problem.costs.clip(max=0).sum(where=~cut)
+        gap = excess_of(problem.pairs, problem.costs, site_labels)
         stopped = "time_limit"
     else:
         gap = search.excess - search.bound

@@ -32,10 +32,8 @@ class Problem(NamedTuple):
 
 
 def _check_edges(edges: ArrayLike) -> tuple[Array, int]:
-    """The edges as unsigned integers, and 1 + the largest id."""
+    """The edges, and 1 + the largest id."""
     ends = real_array(edges, "edges")
-    if ends.dtype.kind == "f" and isinstance(edges, list | tuple) and ends.size and ends.max() >= 2**63:
-        ends = np.array(edges, np.uint64)  # NumPy makes floats of a mix of Python's integers either side of 2⁶³.
     if not ends.size:
         return np.zeros((0, 2), np.uint64), 0
     if ends.ndim != 2 or ends.shape[1] != 2:
@@ -44,7 +42,11 @@ def _check_edges(edges: ArrayLike) -> tuple[Array, int]:
         raise ValueError(f"a multicut may have at most {MAX_EDGES:,} edges, not {len(ends):,}")
     valid = ends >= 0
     if ends.dtype.kind == "f":
-        valid &= (ends == np.floor(ends)) & (ends <= 2.0 ** (np.finfo(ends.dtype).nmant + 1))
+        # NumPy makes floats of a list whose integers lie on both sides of 2⁶³.
+        if isinstance(edges, list | tuple) and valid.all() and all(isinstance(i, int) for pair in edges for i in pair):
+            ends = np.array(edges, np.uint64)
+        else:
+            valid &= (ends == np.floor(ends)) & (ends <= 2.0 ** (np.finfo(ends.dtype).nmant + 1))
     if not valid.all():
         edge = int(np.argmin(valid.all(axis=1)))
         raise ValueError(
@@ -58,7 +60,7 @@ def _check_costs(costs: ArrayLike, n_edges: int) -> Array:
     if given.shape not in ((), (n_edges,)):
         raise ValueError(f"costs must be a number or have shape ({n_edges},), not {given.shape}")
     values = np.full(n_edges, given, float)
-    valid = (abs(values) <= _MAX_COST) | np.isinf(values)
+    valid = ((values <= _MAX_COST) & (values >= -_MAX_COST)) | np.isinf(values)
     if not valid.all():
         edge = int(np.argmin(valid))
         raise ValueError(f"costs must be within ±{_MAX_COST:g} or infinite, but edge {edge} has {values[edge]}")
@@ -66,7 +68,7 @@ def _check_costs(costs: ArrayLike, n_edges: int) -> Array:
 
 
 def _join_what_must_be(ends: Array, pairs: Array, costs: Array, n_sites: int) -> tuple[Array, int]:
-    must_join = pairs[costs == np.inf]
+    must_join = pairs[np.flatnonzero(costs == np.inf)]
     clusters, n_clusters = components(must_join, np.ones(len(must_join)), np.zeros(n_sites, Index))
     must_cut = np.flatnonzero(costs == -np.inf)
     impossible = must_cut[np.equal(*clusters[pairs[must_cut].T])]

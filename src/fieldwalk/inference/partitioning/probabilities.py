@@ -12,7 +12,7 @@ from fieldwalk.inference.sampling.posterior import MAX_RHAT
 from fieldwalk.mcmc.diagnostics import rhat, without_rounding
 from fieldwalk.mcmc.kernels.partitions import sweep
 from fieldwalk.mcmc.runner import chain_generators
-from fieldwalk.solvers.partition.graph import Index, SignedGraph, excess_of
+from fieldwalk.solvers.partition.graph import Index, SignedGraph, cut_by, excess_of
 
 _CHAINS = 8
 MAX_ERROR = 0.1
@@ -50,8 +50,7 @@ class _Chain:
         self._labels = sweep(self._graph, self._labels, temperature, self._random, self._run.pool)
 
     def record(self) -> None:
-        ends = self._labels.take(self._problem.clusters).take(self._problem.pairs)
-        self.n_cut += ends[:, 0] != ends[:, 1]
+        self.n_cut += cut_by(self._problem.pairs, self._labels.take(self._problem.clusters))
         self.excesses.append(excess_of(self._graph.pairs, self._graph.costs, self._labels))
 
 
@@ -69,7 +68,7 @@ def _doubt(chains: list[_Chain], errors: Array) -> str | None:
 
 def ignoring_cycles(problem: Problem, temperature: float) -> Estimate:
     """What is left if there is no time to sample: each edge's probability by its own cost."""
-    probabilities = np.where(np.not_equal(*problem.pairs.T), expit(-problem.costs / temperature), 0.0)
+    probabilities = np.where(cut_by(problem.pairs, problem.clusters), expit(-problem.costs / temperature), 0.0)
     return Estimate(probabilities, np.full(len(probabilities), _UNKNOWN_ERROR), "there was no time to sample")
 
 

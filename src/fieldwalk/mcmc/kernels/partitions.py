@@ -25,7 +25,7 @@ _GRIPS = (0.3, 1.0)  # A sweep's bonds have one of these shares of the positive 
 _TETHER = 2.0  # The further strength of a node's best edge to a larger node, so that a part can move with its fringe
 _MAX_LEVELS = 8
 _MAX_KEPT_SHARE = 0.9  # Of the nodes. A level that would keep more ends the sweep.
-_ARCS_PER_NEIGHBOUR = 32  # The least that a test of connection may look at
+_ARCS_PER_NEIGHBOUR = 32.0  # The least that a test of connection may look at
 _WORK_PER_EDGE = 100  # Very roughly, in nanoseconds
 
 
@@ -96,7 +96,13 @@ def _draw_part(graph: SignedGraph, parts: Parts, workspace: _Workspace, node: in
 
 @kernel
 def _update_nodes(
-    task_counters: Array, worker: int, graph: SignedGraph, parts: Parts, workspace: _Workspace, key: np.uint64
+    task_counters: Array,
+    worker: int,
+    graph: SignedGraph,
+    parts: Parts,
+    workspace: _Workspace,
+    arcs_per_neighbour: float,
+    key: np.uint64,
 ) -> None:
     """A Gibbs draw for each node, which stands only if it is bypassed in both its old part and its new one.
 
@@ -111,7 +117,7 @@ def _update_nodes(
         new = _draw_part(graph, parts, workspace, node, scalar_uniform(key, 2 * node))
         if new == old or (new == ALONE and parts.sizes[old] == 1):
             continue
-        max_arcs = _ARCS_PER_NEIGHBOUR * degree_of(graph, node) / np.sqrt(scalar_uniform(key, 2 * node + 1))
+        max_arcs = arcs_per_neighbour * degree_of(graph, node) / np.sqrt(scalar_uniform(key, 2 * node + 1))
         can_leave = _is_bypassed(graph, labels, workspace, node, old, 2 * node + 1, max_arcs)
         if can_leave and _is_bypassed(graph, labels, workspace, node, new, 2 * node + 2, max_arcs):
             relabel(parts, node, new)
@@ -166,7 +172,7 @@ def sweep(
             queue=np.empty(n_nodes, Index),
             parents=np.empty(n_nodes, Index),
         )
-        arguments = (graph, parts_of(labels), workspace, draw_key(random))
+        arguments = (graph, parts_of(labels), workspace, _ARCS_PER_NEIGHBOUR, draw_key(random))
         pool.run(_update_nodes, *arguments, work=_WORK_PER_EDGE * n_edges, tasks=1)
         if len(levels) == _MAX_LEVELS or pool.overdue():
             break

@@ -1,9 +1,11 @@
 """A thorough search of the small part of a graph in which a packing leaves a partition in doubt.
 
 A better partition must disagree with less residual cost. So it mends a disagreement that still has some, and seldom
-cuts an uncut edge that has some. Those edges are contracted, except around such disagreements. What is left, the
-**core**, typically has a tenth of the edges.
+cuts an uncut edge that has some. Those edges are contracted, except around such disagreements, and parts that are far
+from any are left out. What remains is the **core**.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,37 +13,98 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.run import Run
 from fieldwalk.solvers.partition.crossover import crossover
-from fieldwalk.solvers.partition.graph import SignedGraph, arcs_of, components, contract, holds_any, mark_disagreements
-from fieldwalk.solvers.partition.multilevel import RANDOMISED, contract_greedily, move_at_every_level
+from fieldwalk.solvers.partition.graph import (
+    Index,
+    SignedGraph,
+    arcs_of,
+    components,
+    contract,
+    holds_any,
+    mark_disagreements,
+)
+from fieldwalk.solvers.partition.multilevel import Level, contract_greedily, move_at_every_level, project
 from fieldwalk.solvers.partition.parts import labels_of_clusters
 
 
+_MIN_FREE_NODES = 100
+_COST_NOISE = 0.6  # The standard deviation of the logarithm of the factor by which a restart multiplies each cost
+# A small core's restarts are made side by side, on copies with this many edges in all, which saves calls.
+_EDGES_PER_BATCH = 2000
+_MAX_COPIES = 8
+_MIN_RESTARTS = 3
+
+
 @kernel
-def _free_neighbourhoods(graph: SignedGraph, suspects: Array, is_free: Array, residuals: Array) -> None:
-    """Clear the residuals of all edges at the suspects and at their neighbours."""
-    for node in range(len(suspects)):
-        if suspects[node]:
-            for arc in arcs_of(graph, node):
-                is_free[graph.others[arc]] = True
-    for node in range(len(suspects)):
+def _free_neighbourhoods(
+    graph: SignedGraph, labels: Array, is_free: Array, queue: Array, residuals: Array, is_involved: Array
+) -> None:
+    """Free the neighbours of the nodes that are free, and further ones while there are few.
+
+    Clear the residuals of the free nodes' edges, and mark the parts that those touch.
+    """
+    tail = 0
+    for node in range(len(is_free)):
         if is_free[node]:
-            for arc in arcs_of(graph, node):
-                residuals[graph.edges[arc]] = 0.0
+            queue[tail] = node
+            tail += 1
+    n_suspects = tail
+    head = 0
+    while head < tail:
+        spreads = head < n_suspects or tail < _MIN_FREE_NODES
+        for arc in arcs_of(graph, queue[head]):
+            other = graph.others[arc]
+            residuals[graph.edges[arc]] = 0.0
+            is_involved[labels[other]] = True
+            if spreads and not is_free[other]:
+                is_free[other] = True
+                queue[tail] = other
+                tail += 1
+        head += 1
 
 
-def search_core(graph: SignedGraph, labels: Array, residuals: Array, restarts: int, run: Run) -> Array:
-    """A partition that is no worse than `labels`, which is crossed with so many new ones. It overwrites `residuals`."""
+def _core_level(graph: SignedGraph, labels: Array, suspects: Array, residuals: Array) -> Level:
+    is_involved = np.zeros_like(suspects)
+    _free_neighbourhoods(graph, labels, suspects.copy(), np.empty_like(labels), residuals, is_involved)
+    pieces, n_pieces = components(graph.pairs, residuals, labels)
+    in_core = is_involved.take(labels)
+    piece_counts = np.cumsum(holds_any(in_core, pieces, n_pieces), dtype=Index)
+    n_open = int(piece_counts[-1])
+    left_out_counts = np.cumsum(~is_involved[: labels.max() + 1], dtype=Index)
+    clusters = np.where(in_core, piece_counts.take(pieces), n_open + left_out_counts.take(labels)) - 1
+    return Level(clusters, n_open, n_open + int(left_out_counts[-1]))
+
+
+def _side_by_side(graph: SignedGraph, n_copies: int) -> SignedGraph:
+    nodes = np.arange(n_copies * graph.n_nodes, dtype=Index)
+    pairs = graph.pairs + graph.n_nodes * nodes[:n_copies, None, None]
+    return contract(pairs.reshape(-1, 2), np.tile(graph.costs, n_copies), nodes, len(nodes))
+
+
+def _restarts(core: SignedGraph, suspects: Array, run: Run) -> Iterator[Array]:
+    """New partitions, each contracted greedily under noisy costs and then improved under the true ones."""
+    n_copies = min(max(_EDGES_PER_BATCH // len(core.costs), 1), _MAX_COPIES)
+    batch = _side_by_side(core, n_copies)
+    for _ in range(0, _MIN_RESTARTS, n_copies):
+        if run.overdue():
+            return
+        noisy_costs = batch.costs * run.random.lognormal(sigma=_COST_NOISE, size=len(batch.costs))
+        labels = contract_greedily(batch._replace(costs=noisy_costs), run)
+        labels = move_at_every_level(batch, labels, np.tile(suspects, n_copies), run)
+        for copy in labels.reshape(n_copies, -1):
+            yield components(core.pairs, core.costs, copy)[0]
+
+
+def search_core(graph: SignedGraph, labels: Array, residuals: Array, run: Run) -> Array:
+    """A partition that is no worse than `labels`, whose parts are numbered from 0. It overwrites `residuals`."""
     suspects = np.zeros(graph.n_nodes, bool)
     mark_disagreements(graph.pairs, residuals, labels, suspects)
-    _free_neighbourhoods(graph, suspects, np.zeros_like(suspects), residuals)
-    clusters, n_clusters = components(graph.pairs, residuals, labels)
-    core = contract(graph.pairs, graph.costs, clusters, n_clusters)
-    core_suspects = holds_any(suspects, clusters, n_clusters)
+    if not suspects.any():  # The gap comes from cycles with several disagreements.
+        mark_disagreements(graph.pairs, graph.costs, labels, suspects)
+    level = _core_level(graph, labels, suspects, residuals)
+    core = contract(graph.pairs, graph.costs, level.clusters, level.n_open)
+    core_suspects = holds_any(suspects, level.clusters, level.n_open)
 
-    best = labels_of_clusters(labels, clusters, n_clusters)
-    for _ in range(restarts):
-        if run.overdue():
-            break
-        fresh = move_at_every_level(core, contract_greedily(core, RANDOMISED, run), core_suspects, run)
+    best = labels_of_clusters(labels, level.clusters, level.n_open)
+    for fresh in _restarts(core, core_suspects, run):
         best = crossover(core, best, fresh)
-    return move_at_every_level(core, best, core_suspects, run).take(clusters)
+    return project(move_at_every_level(core, best, core_suspects, run), [level])

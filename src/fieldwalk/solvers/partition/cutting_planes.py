@@ -14,33 +14,44 @@ from scipy import sparse
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.solvers.partition.graph import Index, SignedGraph, components
+from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, cut_by
 from fieldwalk.solvers.partition.packing import pack
 from fieldwalk.solvers.partition.program import TOLERANCE, Program
 
 _ROOM_PER_EDGE = 8  # For the cycles of one round
-# Cycles are sought among the edges whose variables are below each of these in turn, until some are violated.
-_THRESHOLDS = (0.5 - TOLERANCE, 1 - TOLERANCE, 0.25, TOLERANCE)
+_HALF = 0.5 - TOLERANCE
+# How many cycles of a round may pass through an edge that starts them, and through any other. Many cycles from each
+# start, and one from every start, together rule out most of the solutions that the next round would find in its place.
+_CAPACITIES = ((8, 2), (1, 1000))
 
 
 def _cycle_matrix(graph: SignedGraph, costs: Array, labels: Array, run: Run) -> sparse.csr_array:
-    """A row for each cycle of a packing, with ones at its edges. It has some if a negative edge is within a part."""
+    """A row for each cycle of a packing, with ones at its edges."""
     _, _, starts, edges = pack(graph, costs, labels, run, room=_ROOM_PER_EDGE * len(costs) + graph.n_nodes)
     return sparse.csr_array((np.ones(len(edges)), edges, starts), shape=(len(starts) - 1, len(costs)))
 
 
-def _agreeing_parts(graph: SignedGraph, costs: Array) -> Array:
-    return components(graph.pairs, costs, np.zeros(graph.n_nodes, Index))[0]
+def _rounded(graph: SignedGraph, values: Array, threshold: float) -> Array:
+    """The partition that joins the positive edges whose values are below `threshold`."""
+    return components(graph.pairs, np.where(values < threshold, graph.costs, 0.0), np.zeros(graph.n_nodes, Index))[0]
 
 
 def _violated_cycles(graph: SignedGraph, values: Array, run: Run) -> sparse.csr_array | None:
     """Some violated inequalities. Any may be missed for fractional `values`, but never all of them for whole ones."""
-    for threshold in _THRESHOLDS:
-        costs = np.where(values < threshold, np.sign(graph.costs) * (1 - values), 0.0)
-        cycles = _cycle_matrix(graph, costs, _agreeing_parts(graph, costs), run)
-        is_violated = cycles @ values < 1 - TOLERANCE
-        if is_violated.any():
-            return cycles[is_violated]
+    is_positive = graph.costs > 0
+    for threshold in (TOLERANCE, _HALF):
+        # A cycle starts from an edge that the rounded partition disagrees with, and goes on through those near 0.
+        labels = _rounded(graph, values, threshold)
+        is_start = (cut_by(graph.pairs, labels) == is_positive) & (values < 1 - TOLERANCE)
+        found = []
+        for at_starts, elsewhere in _CAPACITIES:
+            capacities = np.where(is_start, at_starts, elsewhere * (values < threshold))
+            cycles = _cycle_matrix(graph, np.sign(graph.costs) * capacities, labels, run)
+            found.append(cycles[cycles @ values < 1 - TOLERANCE])
+        violated = sparse.vstack(found, format="csr")
+        if violated.shape[0]:
+            _, distinct = np.unique(violated @ run.random.random(len(values)), return_index=True)
+            return violated[distinct]
     return None
 
 
@@ -66,5 +77,5 @@ def cut_planes(graph: SignedGraph, labels: Array, excess: float, run: Run) -> It
             yield program.bound, labels
             return
         values[edge_of_variable] = solution.round() if program.is_integer else solution
-        yield program.bound, _agreeing_parts(graph, np.where(values < _THRESHOLDS[0], graph.costs, 0.0))
+        yield program.bound, _rounded(graph, values, _HALF)
         cycles = _violated_cycles(graph, values, run)

@@ -145,6 +145,19 @@ def components(pairs: Array, strengths: Array, labels: Array) -> tuple[Array, in
     return clusters, _unite_alike(pairs, strengths, labels, clusters)
 
 
+@kernel
+def _mark_cut(pairs: Array, labels: Array, is_cut: Array) -> None:
+    for edge in range(len(pairs)):
+        is_cut[edge] = labels[pairs[edge, 0]] != labels[pairs[edge, 1]]
+
+
+def cut_by(pairs: Array, labels: Array) -> Array:
+    """Whether each edge is cut."""
+    is_cut = np.empty(len(pairs), bool)
+    _mark_cut(pairs, labels, is_cut)
+    return is_cut
+
+
 @inline
 def disagrees(pairs: Array, costs: Array, labels: Array, edge: int) -> bool:
     is_cut = labels[pairs[edge, 0]] != labels[pairs[edge, 1]]

@@ -21,7 +21,7 @@ _MIN_RELATIVE_GAIN = 1e-12  # Of a node's absolute costs. Less may be rounding e
 _MAX_GREEDY_PASSES = 16  # Counted in arcs. It keeps the time linear, even where moves set one another off.
 _MAX_STEPS = 64
 _PATIENCE = 6  # Steps of a sequence since its best prefix
-_MAX_CANDIDATES = 64
+_MAX_CANDIDATES = 512
 # A sequence may visit this many times the arcs of its first node and an average one. So hubs seldom follow.
 _ARCS_PER_FIRST_ARC = 24
 _WORK_PER_EDGE = 200  # Very roughly, in nanoseconds
@@ -37,7 +37,7 @@ class _Workspace(NamedTuple):
     hopes: Array
     """The `gains` of the candidates within a sequence, by node. Those that have moved have −inf."""
     steps: Array
-    """Each step's node, old part and new part."""
+    """Each step's node, and the part that it left."""
 
 
 @routine

@@ -24,7 +24,7 @@ _MAX_LEVELS = 24
 _UNCLUSTERED = np.iinfo(Index).max
 
 
-class Grouping(NamedTuple):
+class _Grouping(NamedTuple):
     """How nodes choose their clusters."""
 
     noise: float
@@ -33,15 +33,14 @@ class Grouping(NamedTuple):
     """A node waits for a later round if its strongest edge is below this share of its partner's."""
 
 
-GREEDY = Grouping(noise=0.0, min_share=0.5)
-RANDOMISED = Grouping(noise=2.0, min_share=0.5)
-_WITHIN_PARTS = Grouping(noise=1.0, min_share=0.0)
+_GREEDY = _Grouping(noise=0.0, min_share=0.5)
+_WITHIN_PARTS = _Grouping(noise=1.0, min_share=0.0)
 
 
-class _Level(NamedTuple):
+class Level(NamedTuple):
     clusters: Array
     n_open: int
-    """The first so many clusters can still join others. The rest are single nodes with no positive edge."""
+    """The first so many clusters are the nodes of the coarser graph. Each of the rest is a finished part."""
     n_clusters: int
 
 
@@ -57,13 +56,13 @@ def _contact(graph: SignedGraph, clusters: Array, node: int, cluster: int) -> fl
 def _form_clusters(
     graph: SignedGraph,
     labels: Array,
-    grouping: Grouping,
+    grouping: _Grouping,
     key: np.uint64,
     strengths: Array,
     partners: Array,
     clusters: Array,
 ) -> tuple[int, int]:
-    """Group nodes within their parts, and return the two counts of a `_Level`."""
+    """Group nodes within parts, and return the counts of a `Level`. A node with no positive edge is finished."""
     # A node's strength is 0 if its positive edges are all cut, and −inf if it has none.
     for node in range(len(labels)):
         best = -np.inf
@@ -105,14 +104,14 @@ def _form_clusters(
     return n_open, n_clusters
 
 
-def _next_level(graph: SignedGraph, labels: Array, grouping: Grouping, key: np.uint64) -> _Level:
+def _next_level(graph: SignedGraph, labels: Array, grouping: _Grouping, key: np.uint64) -> Level:
     strengths = np.empty(len(labels))
     partners = np.empty_like(labels)
     clusters = np.empty_like(labels)
-    return _Level(clusters, *_form_clusters(graph, labels, grouping, key, strengths, partners, clusters))
+    return Level(clusters, *_form_clusters(graph, labels, grouping, key, strengths, partners, clusters))
 
 
-def _project(labels: Array, levels: list[_Level]) -> Array:
+def project(labels: Array, levels: list[Level]) -> Array:
     """A partition of the coarsest graph as one of the finest. Each cluster that was left out is a part."""
     for level in reversed(levels):
         left_out = np.arange(level.n_open, level.n_clusters, dtype=Index)
@@ -120,15 +119,15 @@ def _project(labels: Array, levels: list[_Level]) -> Array:
     return labels
 
 
-def contract_greedily(graph: SignedGraph, grouping: Grouping, run: Run) -> Array:
+def contract_greedily(graph: SignedGraph, run: Run) -> Array:
     """Contract edges that are about the strongest around them, and add up parallel ones, while any is positive."""
     key = draw_key(run.random)
-    levels: list[_Level] = []
+    levels: list[Level] = []
     while len(graph.costs) and len(levels) < _MAX_LEVELS and not run.overdue():
-        level = _next_level(graph, np.zeros(graph.n_nodes, Index), grouping, key)
+        level = _next_level(graph, np.zeros(graph.n_nodes, Index), _GREEDY, key)
         levels.append(level)
         graph = contract(graph.pairs, graph.costs, level.clusters, level.n_open)
-    return _project(np.arange(graph.n_nodes, dtype=Index), levels)
+    return project(np.arange(graph.n_nodes, dtype=Index), levels)
 
 
 def move_at_every_level(graph: SignedGraph, labels: Array, suspects: Array, run: Run) -> Array:
@@ -138,7 +137,7 @@ def move_at_every_level(graph: SignedGraph, labels: Array, suspects: Array, run:
     """
     key = draw_key(run.random)
     labels = labels.copy()
-    levels: list[_Level] = []
+    levels: list[Level] = []
     while len(levels) < _MAX_LEVELS and not run.overdue():
         move_nodes(graph, labels, suspects, run.pool)
         level = _next_level(graph, labels, _WITHIN_PARTS, key)
@@ -148,4 +147,4 @@ def move_at_every_level(graph: SignedGraph, labels: Array, suspects: Array, run:
         graph = contract(graph.pairs, graph.costs, level.clusters, level.n_open)
         labels = labels_of_clusters(labels, level.clusters, level.n_open)
         suspects = holds_any(suspects, level.clusters, level.n_clusters)[: level.n_open]
-    return _project(labels, levels)
+    return project(labels, levels)

@@ -19,11 +19,12 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import stopped
-from fieldwalk.solvers.partition.graph import Index, SignedGraph, degree_of, disagrees
+from fieldwalk.solvers.partition.graph import Index, SignedGraph, arcs_of, degree_of, disagrees
 
 _NONE = -1
 # Each pass: the number of average nodes that one search may expand, and whether it crosses borders
 _PASSES = ((8, False), (128, False), (1024, False), (256, True))
+_HUB_DEGREE_RATIO = 64  # To the mean. The second pass sees all arcs of any lesser node.
 _MAX_VISITS_PER_ARC = 32  # In one pass
 _MIN_CYCLE_LENGTH = 3
 _BOUND_MARGIN = 1e-10  # Relative. It allows for rounding in the residuals, and in the sum of the weights.
@@ -61,14 +62,29 @@ class _Cycles(NamedTuple):
     """Its one entry is the sum of the weights."""
 
 
+@kernel
+def _put_hubs_first(graph: SignedGraph, max_degree: int) -> None:
+    """A search sees only a hub's first arcs. Make them those to other hubs, which it cannot see from the far end."""
+    for node in range(len(graph.starts) - 1):
+        if degree_of(graph, node) <= max_degree:
+            continue
+        front = np.int64(graph.starts[node])
+        for arc in arcs_of(graph, node):
+            if degree_of(graph, graph.others[arc]) > max_degree:
+                graph.others[front], graph.others[arc] = graph.others[arc], graph.others[front]
+                graph.edges[front], graph.edges[arc] = graph.edges[arc], graph.edges[front]
+                front += 1
+
+
 @inline
 def _grow_trees(
     graph: SignedGraph, residuals: Array, labels: Array, search: _Search, plan: _Pass, edge: int, stamp: int
 ) -> tuple[int, int]:
     """An edge of the opposite sign that links the two trees, or `_NONE`; and the number of arcs looked at."""
+    leading_side = int(degree_of(graph, graph.pairs[edge, 1]) < degree_of(graph, graph.pairs[edge, 0]))
     for side in range(2):
         root = graph.pairs[edge, side]
-        search.queue[side] = root
+        search.queue[side ^ leading_side] = root  # The root with fewer arcs goes first.
         search.stamps[root] = stamp + side
         search.entries[root] = edge
     sign = 1.0 if residuals[edge] > 0 else -1.0
@@ -167,6 +183,7 @@ def pack(graph: SignedGraph, costs: Array, labels: Array, run: Run, room: int = 
     """Pack cycles under `costs`, guided by `labels`, and keep the first of them, with up to `room` edges in all.
 
     With room for the longest, it keeps at least one if any negative edge is within a connected part, time permitting.
+    It reorders the arcs of hubs.
     """
     n_nodes = graph.n_nodes
     n_arcs = len(graph.others)
@@ -185,6 +202,7 @@ def pack(graph: SignedGraph, costs: Array, labels: Array, run: Run, room: int = 
             run.pool.run(_pack, graph, residuals, labels, search, plan, cycles, work=_WORK_PER_ARC * n_arcs, tasks=1)
 
     mean_degree = n_arcs // max(n_nodes, 1) + 1
+    _put_hubs_first(graph, _HUB_DEGREE_RATIO * mean_degree)
     for n_expanded, crosses_borders in _PASSES:
         make_pass(n_expanded * mean_degree, crosses_borders)
     if room and cycles.counts[0] == 0:

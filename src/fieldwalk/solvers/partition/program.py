@@ -1,5 +1,6 @@
 """A linear or integer program in HiGHS, over variables from 0 to 1, to which violated inequalities are added."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from math import inf
 from typing import Any
 
@@ -17,6 +18,7 @@ TOLERANCE = 1e-6
 # The ceiling is scaled to this, so that HiGHS' absolute tolerances are far below the gap that counts as closed.
 _SCALED_CEILING = 1e6
 _BOUND_MARGIN = 1e-9  # Of the ceiling. It allows for rounding, and for the tolerances of branch and bound.
+_POLL_SECONDS = 0.1
 _MAX_COST = 2  # In ceilings. A lower cost only relaxes the program, and this one is too high to pay in full.
 
 
@@ -34,11 +36,12 @@ class Program:
         self.bound = 0.0
         """No solution of the program costs less."""
 
-        def interrupt_if_overdue(event: Any) -> None:  # Python sees Ctrl-C here too.
+        def interrupt_if_overdue(event: Any) -> None:
             event.interrupt(run.overdue())
 
         self._highs = highspy.Highs()
         self._highs.silent()
+        self._highs.setOptionValue("threads", 1)
         self._highs.setOptionValue("mip_rel_gap", 0.0)
         self._highs.cbSimplexInterrupt.subscribe(interrupt_if_overdue)
         self._highs.cbMipInterrupt.subscribe(interrupt_if_overdue)
@@ -64,9 +67,21 @@ class Program:
         self._highs.changeColsIntegrality(count, np.arange(count), np.full(count, highspy.HighsVarType.kInteger))
         self.is_integer = True
 
+    def _run_highs(self) -> None:
+        """It has a thread of its own, since it would swallow a `KeyboardInterrupt` that was raised in its callback."""
+        with ThreadPoolExecutor(max_workers=1) as executor:
+            running = executor.submit(self._highs.run)
+            try:
+                while not running.done():
+                    wait([running], timeout=_POLL_SECONDS)
+            except KeyboardInterrupt:
+                self._run.give_up()
+                raise
+            running.result()
+
     def solve(self) -> Array | None:
         """Raise `bound`, and return the optimal values, or None if HiGHS stopped short. It may raise `OutOfTime`."""
-        unless_overdue(self._run, self._highs.run, winds_up=True)
+        unless_overdue(self._run, self._run_highs, winds_up=True)
         solution = self._highs.getSolution()
         scaled_bound = 0.0
         if self.is_integer:

@@ -10,7 +10,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.solvers.partition.core import search_core
 from fieldwalk.solvers.partition.crossover import crossover
 from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, excess_of
-from fieldwalk.solvers.partition.multilevel import GREEDY, contract_greedily, move_at_every_level
+from fieldwalk.solvers.partition.multilevel import contract_greedily, move_at_every_level
 from fieldwalk.solvers.partition.packing import pack
 
 CLOSED_GAP = 1e-8
@@ -20,10 +20,10 @@ CLOSED_GAP = 1e-8
 # cost is capped at this multiple of them. So −inf becomes finite, and a huge cost cannot drown the others in a sum.
 _MAX_REPULSION = 1024
 
-_ROUNDS = 2
-_RESTARTS = 3  # In each round
 _MAX_IDLE_ROUNDS = 4
-_WIDE_GAP = 0.1  # Of the excess
+# Gaps are shares of the excess. A narrow one is not worth a second round.
+_NARROW_GAP = 5e-3
+_WIDE_GAP = 0.1
 # A wide gap earns further rounds on this many edges in all. A round on a tiny graph counts as one on so many.
 _WIDE_GAP_VISITS = 50_000
 _MIN_ROUND_VISITS = 1000
@@ -65,15 +65,14 @@ class PartitionSearch:
 
     @property
     def is_optimal(self) -> bool:
-        return self.excess - self.bound <= CLOSED_GAP * self.excess
+        return not self._gap_exceeds(CLOSED_GAP)
 
     @property
     def is_over(self) -> bool:
         return self.is_optimal or self.run.overdue()
 
-    @property
-    def gap_is_wide(self) -> bool:
-        return self.excess - self.bound > _WIDE_GAP * self.excess
+    def _gap_exceeds(self, share: float) -> bool:
+        return self.excess - self.bound > share * self.excess
 
     @property
     def stopped(self) -> str:
@@ -81,7 +80,7 @@ class PartitionSearch:
             return "optimal"
         if self.run.overdue():
             return "time_limit"
-        return "wide_gap" if self.gap_is_wide else "converged"
+        return "wide_gap" if self._gap_exceeds(_WIDE_GAP) else "converged"
 
     def offer(self, labels: Array) -> bool:
         """Keep a partition if it is the best so far, and say whether it is. It may be changed."""
@@ -100,15 +99,15 @@ class PartitionSearch:
     def _improved(self, labels: Array) -> Array:
         return move_at_every_level(self.graph, labels, np.ones(len(labels), bool), self.run)
 
-    def _round(self) -> bool:
-        """Pack cycles, and search the core that they leave. Say whether that gained anything."""
+    def _round(self, min_gap: float = 0.0) -> bool:
+        """Pack cycles, and search the core if they leave more than `min_gap`. Say whether that gained anything."""
         if self.is_over:
             return False
         packing = pack(self.graph, self.graph.costs, self.labels, self.run)
         self.bound = max(self.bound, packing.bound)
-        if self.is_over:
+        if self.is_over or not self._gap_exceeds(min_gap):
             return False
-        return self.offer(search_core(self.graph, self.labels, packing.residuals, _RESTARTS, self.run))
+        return self.offer(search_core(self.graph, self.labels, packing.residuals, self.run))
 
     def _rounds_while(self, is_worthwhile: Callable[[int], bool]) -> None:
         """Make rounds while that holds for the number made so far, until several in a row gain nothing."""
@@ -118,14 +117,19 @@ class PartitionSearch:
             n_idle = 0 if self._round() else n_idle + 1
             n_made += 1
 
-    def descend(self) -> None:
+    def _cross_with(self, labels: Array) -> None:
+        """Improve another partition, and take from it wherever it is then the better."""
+        self.offer(crossover(self.graph, self.labels, self._improved(labels)))
+
+    def descend(self, start: Array | None = None) -> None:
         """The default search, whose work is linear in the graph's size."""
-        self.offer(self._improved(contract_greedily(self.graph, GREEDY, self.run)))
-        for _ in range(_ROUNDS):
-            if not self._round():
-                break
+        self.offer(self._improved(contract_greedily(self.graph, self.run)))
+        if start is not None:
+            self._cross_with(start)
+        if self._round():
+            self._round(min_gap=_NARROW_GAP)
         spare_rounds = _WIDE_GAP_VISITS // max(len(self.graph.costs), _MIN_ROUND_VISITS)
-        self._rounds_while(lambda n_made: self.gap_is_wide and n_made < spare_rounds)
+        self._rounds_while(lambda n_made: self._gap_exceeds(_WIDE_GAP) and n_made < spare_rounds)
 
     def close_gap(self) -> None:
         """Go on until there is a proof, or no time. It may raise `OutOfTime`."""
@@ -137,6 +141,6 @@ class PartitionSearch:
         for bound, labels in cut_planes(self.graph, self.labels, self.excess, self.run):
             self.bound = max(self.bound, bound)
             if not self.is_over:
-                self.offer(crossover(self.graph, self.labels, self._improved(labels)))
+                self._cross_with(labels)
             if self.is_over:
                 return
