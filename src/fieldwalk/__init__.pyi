@@ -6,6 +6,8 @@ from .inference.minimising.annealing import Geometric as Geometric
 from .inference.minimising.call import minimize as minimize
 from .inference.minimising.search import Solution as Solution
 from .inference.minimising.search import Trace as Trace
+from .inference.partitioning.call import multicut as multicut
+from .inference.partitioning.result import Multicut as Multicut
 from .inference.sampling.call import sample as sample
 from .inference.sampling.posterior import ConvergenceWarning as ConvergenceWarning
 from .inference.sampling.posterior import Posterior as Posterior

@@ -21,6 +21,7 @@ from fieldwalk.cli.dense import dense_crf
 from fieldwalk.cli.images import cutout, restore
 from fieldwalk.cli.job import FAULTS, Command, Job, carry_out, complaint
 from fieldwalk.cli.models import sample, solve
+from fieldwalk.cli.multicut import multicut
 from fieldwalk.cli.photographs import parse, reconstruct, segment
 from fieldwalk.cli.smooth import smooth
 from fieldwalk.cli.stereo import stereo
@@ -107,7 +108,7 @@ def _as_subcommand(function: Command) -> Callable[..., None]:
 
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _function in (demo, *_IMAGE_COMMANDS, solve, sample):
+for _function in (demo, *_IMAGE_COMMANDS, solve, sample, multicut):
     app.command()(_as_subcommand(_function))  # type: ignore[arg-type]
 
 

@@ -54,6 +54,7 @@ SUPPORT = {
     "swap": Support("solver", _MINIMIZE, higher_order=False),
     "icm": Support("solver", _MINIMIZE, higher_order=True),
     "lazy-flipper": Support("solver", _MINIMIZE, higher_order=True),
+    "multicut": Support("solver", _MINIMIZE, higher_order=False, potts_only=True),
     "exact": Support("solver", _BOTH, higher_order=True),
 }
 """Every method, in the order in which error messages list them."""

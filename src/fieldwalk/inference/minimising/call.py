@@ -28,6 +28,7 @@ from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.minimising.short_lists import run_short_lists
+from fieldwalk.inference.minimising.terminals import run_multicut
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.candidates import CandidateGrid
 from fieldwalk.models.checks import whole_number
@@ -48,6 +49,7 @@ _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "swap": run_swap,
     "icm": partial(run_flips, pairs=False),
     "lazy-flipper": partial(run_flips, pairs=True),
+    "multicut": run_multicut,
 }
 _IGNORE_THEIR_START = ("trws", "bp", "trbp", "exact")  # For these it is only a fallback, so the cheapest will do.
 
@@ -72,8 +74,8 @@ def minimize(
         A `Grid`, `Graph`, `FactorGraph` or `CandidateGrid`.
     method : str
         "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "expansion", "swap",
-        "icm", "lazy-flipper" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed, and
-        "population" is annealed "tempering" with crossover.
+        "icm", "lazy-flipper", "multicut" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed,
+        and "population" is annealed "tempering" with crossover.
     init : "wts", "wta", "random" or a labelling, optional
         Where to start: each row's best labelling, each site's cheapest label, at random, or as given.
         The result is never worse than the start.
