@@ -98,6 +98,13 @@ def pines():
     return from_colours(basins(slope(cube.mean(axis=-1), 1)), cube, by_length=False)
 
 
+def frames():
+    with np.load(DATA / "real" / "camvid.npz") as video:
+        rgb = video["guide"][:8, ::2, ::2]
+    slopes = slope(color.rgb2gray(rgb), 0.7)
+    return from_boundaries(slopes / (slopes + np.quantile(slopes, 0.7)), by_length=True)
+
+
 def cells(side):
     """Simulated membranes between the cells of a Voronoi diagram, as a poor detector would see them."""
     rng = np.random.default_rng(0)
@@ -108,6 +115,13 @@ def cells(side):
     return from_boundaries(1 / (1 + np.exp(2 - 3 * membranes - 1.5 * noise / noise.std())), by_length=False)
 
 
+def photographs():
+    """Forty graphs of one to a few thousand edges."""
+    for i, path in enumerate(sorted((DATA / "bsds" / "val").iterdir())[::2][-40:]):
+        rgb = io.imread(path)[::2, ::2]
+        yield slic(rgb, 500) if i % 2 else watershed(rgb, 2, by_length=True)
+
+
 DESIGN = {
     "Photograph, SLIC": lambda: slic(data.chelsea(), 500),
     "Photograph, learned edges": partial(learned, 101085),
@@ -116,12 +130,13 @@ DESIGN = {
     "Brain, small": partial(brain, 0.3, by_length=False),
     "Brain": partial(brain, 0.5, by_length=True),
     "Brain, large": partial(brain, 0.82, by_length=False),
+    "Simulated cells": partial(cells, 90),
+    "Simulated cells, large": partial(cells, 170),
 }
 HELD_OUT = {
     "Hyperspectral scene": pines,
     "Hippocampus scan": hippocampus,
     "Stained tissue": lambda: watershed(data.immunohistochemistry(), 0.7, by_length=True),
     "Deep sky": lambda: watershed(data.hubble_deep_field(), 0.6, by_length=False),
-    "Simulated cells": partial(cells, 90),
-    "Simulated cells, large": partial(cells, 170),
+    "Stack of street scenes": frames,
 }

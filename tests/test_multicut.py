@@ -122,12 +122,12 @@ def test_cutting_planes_find_and_prove_the_optimum_unaided(monkeypatch):
         assert_sound(best, edges, costs, all_multicuts(edges, costs)[1].min())
 
 
-def test_a_gap_that_no_cycle_closes_is_called_wide_until_branching_closes_it():
+def test_a_gap_that_no_cycle_closes_is_called_stalled_until_branching_closes_it():
     """A centre attracts five nodes that repel each other. Halves satisfy every cycle, at a cost of 2.5 and not 4."""
     edges = np.array(list(itertools.combinations(range(6), 2)))
     costs = np.where(edges[:, 0] == 0, 1.0, -inf)
     best = fw.multicut(edges, costs)
-    assert (best.energy, best.stopped) == (4, "wide_gap") and 1.99 < best.lower_bound <= 2.5
+    assert (best.energy, best.stopped) == (4, "stalled") and 1.99 < best.lower_bound <= 2.5
     for options in ({"exact": True}, {"time_limit": 600}):
         best = fw.multicut(edges, costs, **options)
         assert (best.energy, best.lower_bound, best.stopped) == (4, 4, "optimal")
@@ -141,7 +141,7 @@ def test_a_packing_is_of_conflicted_cycles_and_overloads_no_edge():
     for cycle in np.split(packing.edges, packing.starts[1:-1]):
         assert (graph.costs[cycle] < 0).sum() == 1
         assert set(np.unique(graph.pairs[cycle], return_counts=True)[1]) == {2}
-    assert (0 <= packing.residuals / graph.costs).all() and (packing.residuals / graph.costs <= 1).all()
+    assert (packing.residuals / graph.costs >= 0).all() and (packing.residuals / graph.costs <= 1).all()
     assert packing.bound == pytest.approx((packing.residuals - graph.costs)[graph.costs < 0].sum())
 
 

@@ -75,4 +75,4 @@ def run_multicut(search: Search) -> str:
             progress.offer(bound, labels)
             if search.stop_reason():
                 break
-    return search.stop_reason() or ("wide_gap" if search.gap_exceeds(WIDE_GAP) else "converged")
+    return search.stop_reason() or ("stalled" if search.gap_exceeds(WIDE_GAP) else "converged")

@@ -43,8 +43,8 @@ def multicut(
 ) -> Multicut:
     """Partition a graph into any number of parts, paying `costs[e]` for each edge between two of them.
 
-    This is also called correlation clustering. Greedy contraction and local moves [1]_ give the partition, and a packing
-    of cycle inequalities [2]_ bounds how much better any could be.
+    This is also called correlation clustering. Greedy contraction and local moves [1]_ give the partition, and a
+    packing of cycle inequalities [2]_ bounds how much better any could be.
 
     Parameters
     ----------
@@ -67,8 +67,8 @@ def multicut(
     sweeps : int, optional
         The draws of each of eight chains. By default from 400 on a small graph to 100 on a large one.
     time_limit : float, optional
-        Seconds, not counting compilation. Unless `probabilities` are asked for, time that is left over goes to closing
-        the gap, as with `exact`.
+        Seconds, not counting compilation. Unless `probabilities` are asked for, the search goes on until then, as with
+        `exact`, or until it has a proof.
     seed : int, or anything else that `numpy.random.default_rng` takes
         Without `time_limit`, one seed gives one result on any number of threads.
     threads : int, optional

@@ -33,7 +33,7 @@ class Multicut(Displayed):
     lower_bound : float
         A value that no partition's energy is below.
     stopped : str
-        "optimal", "converged", "wide_gap" or "time_limit".
+        "optimal", "converged", "stalled" or "time_limit".
     probabilities, errors : ndarray or None
         If they were asked for: each edge's probability of being cut, and the standard error of that estimate.
     converged : bool or None

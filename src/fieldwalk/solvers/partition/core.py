@@ -25,13 +25,15 @@ from fieldwalk.solvers.partition.graph import (
 from fieldwalk.solvers.partition.multilevel import Level, contract_greedily, move_at_every_level, project
 from fieldwalk.solvers.partition.parts import labels_of_clusters
 
-
 _MIN_FREE_NODES = 100
 _COST_NOISE = 0.6  # The standard deviation of the logarithm of the factor by which a restart multiplies each cost
 # A small core's restarts are made side by side, on copies with this many edges in all, which saves calls.
 _EDGES_PER_BATCH = 2000
 _MAX_COPIES = 8
 _MIN_RESTARTS = 3
+_MAX_SMALL_SHARE = 0.5  # Of the edges
+_ALWAYS_SMALL_EDGES = 20_000
+_LARGE_CORE_CYCLES = 4
 
 
 @kernel
@@ -94,17 +96,31 @@ def _restarts(core: SignedGraph, suspects: Array, run: Run) -> Iterator[Array]:
             yield components(core.pairs, core.costs, copy)[0]
 
 
-def search_core(graph: SignedGraph, labels: Array, residuals: Array, run: Run) -> Array:
-    """A partition that is no worse than `labels`, whose parts are numbered from 0. It overwrites `residuals`."""
-    suspects = np.zeros(graph.n_nodes, bool)
-    mark_disagreements(graph.pairs, residuals, labels, suspects)
-    if not suspects.any():  # The gap comes from cycles with several disagreements.
-        mark_disagreements(graph.pairs, graph.costs, labels, suspects)
-    level = _core_level(graph, labels, suspects, residuals)
-    core = contract(graph.pairs, graph.costs, level.clusters, level.n_open)
-    core_suspects = holds_any(suspects, level.clusters, level.n_open)
+class Core:
+    """The core of a partition whose parts are numbered from 0. Making it overwrites the packing's `residuals`."""
 
-    best = labels_of_clusters(labels, level.clusters, level.n_open)
-    for fresh in _restarts(core, core_suspects, run):
-        best = crossover(core, best, fresh)
-    return project(move_at_every_level(core, best, core_suspects, run), [level])
+    def __init__(self, graph: SignedGraph, labels: Array, residuals: Array) -> None:
+        suspects = np.zeros(graph.n_nodes, bool)
+        mark_disagreements(graph.pairs, residuals, labels, suspects)
+        if not suspects.any():  # The gap comes from cycles with several disagreements.
+            mark_disagreements(graph.pairs, graph.costs, labels, suspects)
+        self._level = _core_level(graph, labels, suspects, residuals)
+        clusters, n_open, _ = self._level
+        self._graph = contract(graph.pairs, graph.costs, clusters, n_open)
+        self._suspects = holds_any(suspects, clusters, n_open)
+        self._labels = labels_of_clusters(labels, clusters, n_open)
+        self.is_small = len(self._graph.costs) <= max(_MAX_SMALL_SHARE * len(graph.costs), _ALWAYS_SMALL_EDGES)
+
+    def search(self, run: Run) -> Array:
+        """A partition of the whole graph that is no worse.
+
+        In a large core, a restart differs nearly everywhere, and leaves a crossover little to choose. So the partition
+        itself gets the moves.
+        """
+        best = self._labels
+        if self.is_small:
+            for fresh in _restarts(self._graph, self._suspects, run):
+                best = crossover(self._graph, best, fresh)
+        for _ in range(1 if self.is_small else _LARGE_CORE_CYCLES):
+            best = move_at_every_level(self._graph, best, self._suspects, run)
+        return project(best, [self._level])

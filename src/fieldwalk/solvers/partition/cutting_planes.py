@@ -63,7 +63,8 @@ def cut_planes(graph: SignedGraph, labels: Array, excess: float, run: Run) -> It
     program = Program(excess, run)
     edge_of_variable = np.zeros(0, int)
     values = np.zeros(len(graph.costs))
-    cycles: sparse.csr_array | None = _cycle_matrix(graph, graph.costs, labels, run)
+    packed = _cycle_matrix(graph, graph.costs, labels, run)
+    cycles = packed if packed.shape[0] else _violated_cycles(graph, values, run)
     while cycles is not None or not program.is_integer:
         if cycles is not None:
             new_edges = np.setdiff1d(cycles.indices, edge_of_variable)

@@ -59,7 +59,7 @@ def _to_starts(counts: Array) -> None:
 def _merge_edges(
     pairs: Array, costs: Array, clusters: Array, n_clusters: int, ends: Array, slots: Array, merged: Array, sums: Array
 ) -> int:
-    """List in `merged` and `sums` the edges between clusters, and return how many. `ends` and `slots` start as zeros."""
+    """List in `merged` and `sums` the edges between clusters, and return how many. `ends` and `slots` are zeros."""
     # A counting sort by the lower cluster
     for edge in range(len(pairs)):
         first = clusters[pairs[edge, 0]]

@@ -1,7 +1,7 @@
 """Moves of single nodes between parts: greedy ones, and Kernighan and Lin's sequences, which may first go uphill.
 
 A sequence starts at one node and spreads to the neighbours that it makes restless, among any number of parts. Its best
-prefix is kept. On a contracted graph a node is a piece of a part, or all of one, so the same moves split and join parts.
+prefix is kept. On a contracted graph a node is a piece of a part, or all of one, so these moves split and join parts.
 
 B. W. Kernighan and S. Lin, "An efficient heuristic procedure for partitioning graphs", Bell System Technical Journal
 49, 1970.
@@ -176,7 +176,7 @@ def _move_nodes(
 
 
 def move_nodes(graph: SignedGraph, labels: Array, suspects: Array, pool: WorkerPool) -> None:
-    """Improve `labels` in place: greedily, and then by a sequence from each of the `suspects` that has a disagreement."""
+    """Improve `labels` in place: greedily, and then by a sequence from each suspect that has a disagreement."""
     n_nodes = graph.n_nodes
     firsts = np.zeros(n_nodes, bool)
     mark_disagreements(graph.pairs, graph.costs, labels, firsts)

@@ -85,7 +85,8 @@ class Program:
         solution = self._highs.getSolution()
         scaled_bound = 0.0
         if self.is_integer:
-            scaled_bound = self._highs.getInfo().mip_dual_bound
+            branched_bound = self._highs.getInfo().mip_dual_bound
+            scaled_bound = branched_bound if branched_bound < inf else 0.0  # The program is never infeasible.
         elif solution.dual_valid:
             scaled_bound = self._dual_value(np.array(solution.row_dual))
         self.bound = max(self.bound, (scaled_bound / _SCALED_CEILING - _BOUND_MARGIN) * self._ceiling)

@@ -7,7 +7,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.run import Run
-from fieldwalk.solvers.partition.core import search_core
+from fieldwalk.solvers.partition.core import Core
 from fieldwalk.solvers.partition.crossover import crossover
 from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, excess_of
 from fieldwalk.solvers.partition.multilevel import contract_greedily, move_at_every_level
@@ -62,6 +62,7 @@ class PartitionSearch:
         self.excess = excess_of(graph.pairs, self.graph.costs, self.labels)
         self.bound = 0.0
         """On the excess."""
+        self._core_is_small = True
 
     @property
     def is_optimal(self) -> bool:
@@ -80,7 +81,7 @@ class PartitionSearch:
             return "optimal"
         if self.run.overdue():
             return "time_limit"
-        return "wide_gap" if self._gap_exceeds(_WIDE_GAP) else "converged"
+        return "stalled" if self._gap_exceeds(_WIDE_GAP) else "converged"
 
     def offer(self, labels: Array) -> bool:
         """Keep a partition if it is the best so far, and say whether it is. It may be changed."""
@@ -107,7 +108,9 @@ class PartitionSearch:
         self.bound = max(self.bound, packing.bound)
         if self.is_over or not self._gap_exceeds(min_gap):
             return False
-        return self.offer(search_core(self.graph, self.labels, packing.residuals, self.run))
+        core = Core(self.graph, self.labels, packing.residuals)
+        self._core_is_small = core.is_small
+        return self.offer(core.search(self.run))
 
     def _rounds_while(self, is_worthwhile: Callable[[int], bool]) -> None:
         """Make rounds while that holds for the number made so far, until several in a row gain nothing."""
@@ -126,7 +129,7 @@ class PartitionSearch:
         self.offer(self._improved(contract_greedily(self.graph, self.run)))
         if start is not None:
             self._cross_with(start)
-        if self._round():
+        if self._round() and self._core_is_small:
             self._round(min_gap=_NARROW_GAP)
         spare_rounds = _WIDE_GAP_VISITS // max(len(self.graph.costs), _MIN_ROUND_VISITS)
         self._rounds_while(lambda n_made: self._gap_exceeds(_WIDE_GAP) and n_made < spare_rounds)
