@@ -116,7 +116,7 @@ def cells(side):
 
 
 def photographs():
-    """Forty graphs of one to a few thousand edges."""
+    """Forty graphs of up to a few thousand edges."""
     for i, path in enumerate(sorted((DATA / "bsds" / "val").iterdir())[::2][-40:]):
         rgb = io.imread(path)[::2, ::2]
         yield slic(rgb, 500) if i % 2 else watershed(rgb, 2, by_length=True)

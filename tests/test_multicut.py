@@ -191,6 +191,14 @@ def test_infinite_and_huge_costs_hold_on_a_large_graph():
         assert best.cut[len(edges) :].all() and not best.cut[: len(edges)][is_joined].any()
 
 
+def test_a_huge_cost_that_must_be_paid_hides_no_gap():
+    edges, costs = lattice(12)
+    alone = fw.multicut(edges, costs)
+    best = fw.multicut(np.vstack([edges, np.add(TRIANGLE, 144)]), np.append(costs, [1e10, 1e10, -2e10]))
+    assert alone.stopped == best.stopped == "converged"
+    assert best.lower_bound < best.energy - 0.1
+
+
 def test_a_hub_takes_all_of_its_followers():
     leaves = np.arange(1, 30_001)
     costs = np.random.default_rng(0).normal(size=len(leaves)) * 1.001**leaves

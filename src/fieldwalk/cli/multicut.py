@@ -32,8 +32,16 @@ def multicut(
 
     job.check_paths([edges], (output, _FORMATS), (probabilities, _FORMATS))
     pairs, costs = read_edges(edges)
-    sampling = {"probabilities": probabilities is not None, "temperature": temperature, "sweeps": sweeps}
-    best = fw.multicut(pairs, costs, n_nodes=nodes, exact=exact, **sampling, **job.options)
+    best = fw.multicut(
+        pairs,
+        costs,
+        n_nodes=nodes,
+        exact=exact,
+        probabilities=probabilities is not None,
+        temperature=temperature,
+        sweeps=sweeps,
+        **job.options,
+    )
     if output:
         write_table(output, node=best.nodes, part=best.labels)
     if probabilities and best.probabilities is not None:

@@ -11,7 +11,7 @@ from fieldwalk.mcmc.kernels.bonds import potts_bonds
 from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.partition.multiway import Multiway
-from fieldwalk.solvers.partition.search import CLOSED_GAP, PartitionSearch
+from fieldwalk.solvers.partition.search import PartitionSearch, is_proof
 
 _MAX_QUICK_VARIABLES = 5000  # Sites times labels. HiGHS gets a larger model only if there is a time limit.
 _BYTES_PER_EDGE = 300
@@ -44,7 +44,9 @@ class _Progress:
             self.energy = energy
         self._bound = max(self._bound, bound)
         search.bound = self._bound + search.model.unary_floor
-        search.proved_optimal = self.energy - self._bound <= CLOSED_GAP * self.energy
+        search.proved_optimal = is_proof(
+            self.energy, self._bound, np.append(self._problem.unary, self._problem.weights)
+        )
         packed = search.model.site_mask.copy()
         packed[self._is_live] = self.labels
         search.accept(packed, sweeps)

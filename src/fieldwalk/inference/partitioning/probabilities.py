@@ -12,12 +12,14 @@ from fieldwalk.inference.sampling.posterior import MAX_RHAT
 from fieldwalk.mcmc.diagnostics import rhat, without_rounding
 from fieldwalk.mcmc.kernels.partitions import sweep
 from fieldwalk.mcmc.runner import chain_generators
+from fieldwalk.models.checks import check_memory
 from fieldwalk.solvers.partition.graph import Index, SignedGraph, cut_by, excess_of
 
 _CHAINS = 8
 MAX_ERROR = 0.1
 """One chain that always cuts an edge, when the others never do, gives an error of 0.125."""
 _UNKNOWN_ERROR = 0.5
+_BYTES_PER_EDGE = 300
 
 # By default a chain visits about this many edges, within these numbers of sweeps.
 _DEFAULT_VISITS = 2e6
@@ -79,10 +81,11 @@ def sample_cuts(
 
     The chains take turns, sweep by sweep, so that a time limit leaves them equally long.
     """
+    check_memory(_BYTES_PER_EDGE * len(problem.pairs), f"sampling the cuts of {len(problem.pairs):,} edges")
     if sweeps is None:
         sweeps = int(np.clip(_DEFAULT_VISITS / max(len(graph.costs), 1), _MIN_SWEEPS, _MAX_SWEEPS))
     finite_costs = abs(graph.costs[np.isfinite(graph.costs)])
-    hot = max(temperature, np.median(finite_costs)) if len(finite_costs) else temperature
+    hot = max(temperature, float(np.median(finite_costs))) if len(finite_costs) else temperature
     singletons = np.arange(len(best), dtype=Index)
     starts = [(best, temperature), (singletons, hot)] * (_CHAINS // 2)
     generators = chain_generators(run, _CHAINS)

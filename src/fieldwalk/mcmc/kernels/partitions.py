@@ -113,7 +113,7 @@ def _update_nodes(
     for node in range(len(labels)):
         if stopped(task_counters):
             return
-        old = np.int64(labels[node])
+        old: int = np.int64(labels[node])  # type: ignore[assignment]
         new = _draw_part(graph, parts, workspace, node, scalar_uniform(key, 2 * node))
         if new == old or (new == ALONE and parts.sizes[old] == 1):
             continue
@@ -139,7 +139,7 @@ def _bond(
         bonds.strengths[edge] = grip * max(graph.costs[edge], 0.0)
     for node in range(len(labels)):
         best_cost = -np.inf
-        best_arc = np.uint64(0)
+        best_arc: int = np.uint64(0)  # type: ignore[assignment]
         for arc in arcs_of(graph, node):
             if graph.costs[graph.edges[arc]] > best_cost:
                 best_cost = graph.costs[graph.edges[arc]]
@@ -150,7 +150,6 @@ def _bond(
     edges = range(len(graph.costs))
     fill_bond_probabilities(bonds, 1.0, chances, edges)
     form_clusters(bonds, chances, labels, key, range(len(labels)), edges, clusters, on)
-    # Parents are roots by now, and come before their children.
     return number_sets(clusters)
 
 

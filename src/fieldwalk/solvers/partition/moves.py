@@ -82,7 +82,7 @@ def _descend(task_counters: Array, graph: SignedGraph, parts: Parts, workspace: 
     length = n_nodes
     arcs_left = _MAX_GREEDY_PASSES * len(graph.others)
     while length and not stopped(task_counters):
-        node = np.int64(queue[head])
+        node = np.int64(queue[head])  # type: ignore[assignment]
         head = head + 1 if head + 1 < n_nodes else 0
         length -= 1
         workspace.is_listed[node] = False

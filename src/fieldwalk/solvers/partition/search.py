@@ -13,8 +13,10 @@ from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, ex
 from fieldwalk.solvers.partition.multilevel import contract_greedily, move_at_every_level
 from fieldwalk.solvers.partition.packing import pack
 
-CLOSED_GAP = 1e-8
-"""A gap this small, relative to the excess, is within the rounding of the bound."""
+# A gap is closed if it is within the bound's rounding, which is relative to the excess. It must also be small beside
+# the median cost, or one huge cost that has to be paid would hide all others.
+_CLOSED_GAP = 1e-8
+_CLOSED_GAP_IN_COSTS = 1e-3
 
 # A negative edge that outweighs the positive edges at one of its ends is cut in every optimum, and is still cut if its
 # cost is capped at this multiple of them. So −inf becomes finite, and a huge cost cannot drown the others in a sum.
@@ -46,6 +48,13 @@ def _cap_repulsion(pairs: Array, costs: Array, attractions: Array, capped: Array
     return n_capped
 
 
+def is_proof(excess: float, bound: float, costs: Array) -> bool:
+    gap = excess - bound
+    if gap > _CLOSED_GAP * excess:
+        return False
+    return gap <= 0 or bool(gap <= _CLOSED_GAP_IN_COSTS * np.median(abs(costs[costs != 0])))
+
+
 class PartitionSearch:
     """`labels` always cuts the edges of cost −inf, and its parts are connected and numbered from 0."""
 
@@ -66,7 +75,7 @@ class PartitionSearch:
 
     @property
     def is_optimal(self) -> bool:
-        return not self._gap_exceeds(CLOSED_GAP)
+        return is_proof(self.excess, self.bound, self.graph.costs)
 
     @property
     def is_over(self) -> bool:
@@ -94,8 +103,15 @@ class PartitionSearch:
         if is_better:
             self.labels = labels
             self.excess = excess
-        self.run.report(f"gap {self.excess - self.bound:.4g}")
+        self._report()
         return is_better
+
+    def _raise_bound(self, bound: float) -> None:
+        self.bound = max(self.bound, bound)
+        self._report()
+
+    def _report(self) -> None:
+        self.run.report(f"gap {self.excess - self.bound:.4g}")
 
     def _improved(self, labels: Array) -> Array:
         return move_at_every_level(self.graph, labels, np.ones(len(labels), bool), self.run)
@@ -105,7 +121,7 @@ class PartitionSearch:
         if self.is_over:
             return False
         packing = pack(self.graph, self.graph.costs, self.labels, self.run)
-        self.bound = max(self.bound, packing.bound)
+        self._raise_bound(packing.bound)
         if self.is_over or not self._gap_exceeds(min_gap):
             return False
         core = Core(self.graph, self.labels, packing.residuals)
@@ -142,7 +158,7 @@ class PartitionSearch:
         if self.is_over:
             return
         for bound, labels in cut_planes(self.graph, self.labels, self.excess, self.run):
-            self.bound = max(self.bound, bound)
+            self._raise_bound(bound)
             if not self.is_over:
                 self._cross_with(labels)
             if self.is_over:
