@@ -17,6 +17,7 @@ SECTIONS = [
     "graph_cuts",
     "min_cuts",
     "convex",
+    "multicuts",
     "threads",
     "paper",
     "large",
