@@ -41,9 +41,9 @@ def at_most(values: Array, pixels: float) -> Array:
     return rescaled(values, min(factor, 1))
 
 
-def resized_labels(labels: Array, shape: tuple[int, ...]) -> Array:
-    """Resample the first two axes by taking the nearest pixel."""
-    for axis in (1, 0):
+def resized_labels(labels: Array, shape: tuple[int, ...], ndim: int = 2) -> Array:
+    """Resample the first `ndim` axes by taking the nearest pixel."""
+    for axis in reversed(range(ndim)):
         # The old pixel under the centre of new pixel i is ⌊(i + ½) · old size / new size⌋, here in whole numbers.
         doubled_centres = 2 * np.arange(shape[axis]) + 1
         nearest = doubled_centres * labels.shape[axis] // (2 * shape[axis])

@@ -25,7 +25,8 @@ class Frame(NamedTuple):
     @classmethod
     def cropped(cls, valid: Array) -> Frame:
         """With the least window."""
-        lines = (np.flatnonzero(valid.any(axis=across)) for across in (1, 0))
+        axes = set(range(valid.ndim))
+        lines = (np.flatnonzero(valid.any(axis=tuple(axes - {axis}))) for axis in sorted(axes))
         return cls(valid, tuple(slice(int(used[0]), int(used[-1]) + 1) for used in lines))
 
     @property
@@ -39,7 +40,8 @@ class Frame(NamedTuple):
         return Placement(origin=np.array([columns.start, rows.start]), zoom=np.divide(self.shape, shape[:2])[::-1])
 
     def _enlarged(self, values: Array) -> Array:
-        return values if values.shape[:2] == self.shape else resized_labels(values, self.shape)
+        ndim = self.valid.ndim
+        return values if values.shape[:ndim] == self.shape else resized_labels(values, self.shape, ndim)
 
     def padded(self, picture: Array) -> Array:
         """A `picture` of the window, with its outermost pixels repeated out to the caller's size."""
@@ -51,7 +53,7 @@ class Frame(NamedTuple):
         values = self._enlarged(values)
         if self.valid.all():
             return values
-        whole = np.full(self.valid.shape + values.shape[2:], no_data, values.dtype)
+        whole = np.full(self.valid.shape + values.shape[self.valid.ndim :], no_data, values.dtype)
         valid = self.valid[self.window]
-        np.copyto(whole[self.window], values, where=valid[..., None] if values.ndim == 3 else valid)
+        np.copyto(whole[self.window], values, where=valid[..., None] if values.ndim > valid.ndim else valid)
         return whole
