@@ -8,12 +8,11 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.io.raster import BANDS, BATCH, SPATIAL, Raster
 from fieldwalk.io.windows import blocks
-from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS
+from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS, looks_like_opacity
 
 _PROBE_PIXELS = 2**14  # A raster that is not in memory is judged from windows of this many pixels,
 _PROBES = 64  # about this many of them.
 _SUM_TOLERANCE = 0.04
-_MIN_CLEAR_OR_OPAQUE = 0.8  # The share of an opacity's pixels. The rest are soft edges.
 
 
 def axis_number(raster: Raster, text: str, option: str) -> int | None:
@@ -114,7 +113,4 @@ def _is_opacity(raster: Raster) -> bool:
     certain = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else np.inf
     if total and total <= (1 + _SUM_TOLERANCE) * certain and constant_sum(shares[:, :-1]) is None:
         return False  # It makes up what the others lack, so it is a class.
-    if raster.family == "picture":
-        return True
-    opaque = last.max(initial=0)
-    return bool(opaque > 0 and ((last == 0) | (last == opaque)).mean() >= _MIN_CLEAR_OR_OPAQUE)
+    return raster.family == "picture" or looks_like_opacity(last)

@@ -19,6 +19,8 @@ _MIN_SPAN = 1e-8
 _MAX_SPAN = 1e8
 _MIN_RELATIVE_SPAN = 1e-3
 
+_MIN_CLEAR_OR_OPAQUE = 0.8  # The share of an opacity's pixels. The rest are soft edges.
+
 
 def unmasked(image: ArrayLike, name: str) -> Array:
     """`image` as a real array. A masked array gives the values that it stores, in their own dtype."""
@@ -104,6 +106,12 @@ def check_picture_axes(image: ArrayLike, name: str, channel_axis: int | None) ->
     shape = tuple(np.shape(image))
     if channel_axis is None and len(shape) == 3 and shape[-1] > MAX_PICTURE_CHANNELS:
         raise ValueError(f"{name} must be a 2D picture; if an axis of the shape {shape} is channels, pass channel_axis")
+
+
+def looks_like_opacity(band: Array) -> bool:
+    """Whether a band is nearly all 0 or its greatest value, as alpha is and a measurement is not."""
+    opaque = band.max(initial=0)
+    return bool(opaque > 0 and ((band == 0) | (band == opaque)).mean() >= _MIN_CLEAR_OR_OPAQUE)
 
 
 def full_scale(image: Array, valid: Array | None = None) -> float:
