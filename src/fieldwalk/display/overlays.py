@@ -8,6 +8,7 @@ from matplotlib.patches import Circle, Rectangle
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.colours import label_colours
+from fieldwalk.display.panels import shown_slice
 
 
 def _beside_another_region(labels: Array) -> Array:
@@ -21,9 +22,13 @@ def _beside_another_region(labels: Array) -> Array:
 
 
 def borders(result: Any, axes: Any) -> None:
-    step = max(result.labels.shape) // 700 + 1
-    (height, width) = result.labels.shape
-    marked = _beside_another_region(result.labels[::step, ::step])
+    labels = result.labels
+    if labels.ndim == 3:
+        axis, middle = shown_slice(labels.shape)
+        labels = labels.take(middle, axis=axis)
+    step = max(labels.shape) // 700 + 1
+    (height, width) = labels.shape
+    marked = _beside_another_region(labels[::step, ::step])
     axes.imshow(marked[..., None] * np.array([1, 0.9, 0, 1]), extent=(-0.5, width - 0.5, height - 0.5, -0.5))
 
 

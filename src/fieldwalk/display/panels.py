@@ -35,6 +35,12 @@ def chart(title: str, draw: Draw) -> Panel:
     return Panel(title, np.zeros((0, 0)), "chart", draw)
 
 
+def shown_slice(shape: tuple[int, ...]) -> tuple[int, int]:
+    """The axis and the index of the slice by which a volume is shown: the middle one of its shortest axis."""
+    axis = int(np.argmin(shape[:3]))
+    return axis, shape[axis] // 2
+
+
 def displayable(channels: Array) -> Array:
     """Up to three channels as RGB, stretched to their range."""
     shown = channels[..., [0, 1, 2] if channels.shape[-1] >= 3 else [0, 0, 0]].astype(np.float32)

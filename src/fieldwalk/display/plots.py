@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.colours import label_colours
-from fieldwalk.display.panels import Panel, displayable
+from fieldwalk.display.panels import Panel, displayable, shown_slice
 
 _MAX_SIDE = 1200  # Pixels. A longer picture is thinned.
 _DISTINCT_COLOURS = 20  # More labels than this are drawn on a colour scale.
@@ -44,8 +44,7 @@ def draw_panel(axes: Any, panel: Panel) -> None:
     has_channels = panel.kind in ("picture", "colours")
     ndim = values.ndim - 1 if has_channels else values.ndim
     if ndim == 3:
-        axis = int(np.argmin(values.shape[:3]))
-        middle = values.shape[axis] // 2
+        axis, middle = shown_slice(values.shape)
         title += f" (slice {middle} of axis {axis})"
         values = values.take(middle, axis=axis)
     axes.set_title(title)
