@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.resizing import at_most
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.shape.depth_buffer import depth_maps
 from fieldwalk.shape.drawing import lift
-from fieldwalk.shape.ink import find_ink
+from fieldwalk.shape.ink import Ink, find_ink
 from fieldwalk.shape.mesh import Shape
 from fieldwalk.shape.tracing import find_sketches
-from fieldwalk.tasks.photograph import Photograph
+from fieldwalk.tasks.photograph import Photograph, as_photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
 
 _MAX_PIXELS = 7e5  # A larger drawing is reduced. More would keep finer lines apart, and take longer to trace.
@@ -26,18 +27,27 @@ def _enlarged(shape: Shape, zoom: float, coverage: Coverage) -> Shape:
     return replace(shape, vertices=vertices, hidden=shape.hidden | unseen)
 
 
+def _ink(photograph: Photograph) -> Ink:
+    reduced = at_most(photograph.rgb, _MAX_PIXELS)
+    return find_ink(reduced, photograph.coverage.at(reduced.shape))
+
+
+def is_on_blank_paper(image: Array, mask: Array | None) -> bool:
+    """Whether `reconstruct` would look for a drawing in a picture, unasked."""
+    return _ink(as_photograph(image, mask, None, crop=False, max_pixels=np.inf)).plain
+
+
 def from_drawing(photograph: Photograph, count: int, run: Run, *, require_plain: bool) -> Reconstruction | None:
     """None if there is no object to sketch or, with `require_plain`, if the rest of the picture is not blank."""
-    rgb, coverage, _, frame = photograph
-    reduced = at_most(rgb, _MAX_PIXELS)
-    ink = find_ink(reduced, coverage.at(reduced.shape))
+    rgb, _, _, frame = photograph
+    ink = _ink(photograph)
     if require_plain and not ink.plain:
         return None
     sketches = find_sketches(ink, run.pool)
     if not sketches:
         return None
     shapes, vertex_deviations = lift(sketches, count, run)
-    depth, deviation = depth_maps(shapes[0], vertex_deviations, reduced.shape, ink.width)
+    depth, deviation = depth_maps(shapes[0], vertex_deviations, ink.mask.shape, ink.width)
     zoom = (frame.valid.size / ink.mask.size) ** 0.5
     return Reconstruction(
         kind="drawing",
