@@ -229,8 +229,8 @@ def test_blank_and_tiny_pictures(shape, task):
     ("image", "options", "message"),
     [
         (np.zeros((0, 4)), {}, "spatial axes"),
-        (np.zeros((9, 9, 9)), {}, "channel_axis"),
-        (np.zeros((9, 9, 9)), {"channel_axis": 0}, "9 channels"),
+        (np.zeros((9, 9, 9)), {"kind": "photograph"}, "channel_axis"),
+        (np.zeros((9, 9, 9)), {"kind": "photograph", "channel_axis": 0}, "9 channels"),
         (np.full((4, 4), np.nan), {}, "no data"),
         (np.full((4, 4), np.inf), {"mask": np.indices((4, 4))[0] > 1}, r"inf at pixel \(2, 0\)"),
         (np.zeros((4, 4)), {"mask": np.ones((4, 5))}, "mask must have the shape"),

@@ -35,15 +35,18 @@ _MAX_ROUNDING_SPAN = 1e-3  # Of the largest magnitude. That many steps of float1
 
 
 class Units(NamedTuple):
-    """How the caller's picture holds its values: as `offset` + `span` times a value from 0 to 1."""
+    """How the caller's picture holds its values: as `offset` + `span` times a value from 0 to 1.
+
+    A raster has one of each for each band.
+    """
 
     dtype: np.dtype
     grey: bool
-    offset: float
-    span: float
+    offset: float | Array
+    span: float | Array
 
     def restored(self, rgb: Array) -> Array:
-        """RGB in the caller's dtype and range, without the last axis if the picture was grey."""
+        """RGB, or a raster's bands, in the caller's dtype and range, without the last axis if the picture was grey."""
         colours = rgb.mean(axis=-1) if self.grey else rgb
         values = colours.astype(float) * self.span + self.offset
         if self.dtype.kind in "iu":

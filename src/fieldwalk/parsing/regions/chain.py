@@ -2,6 +2,9 @@
 
 Regions are connected. The energy is a sum over the borders that are cut, and over the regions. A region's parameters
 take their best values, paid for by the size of the model, so its energy depends only on its family and its statistics.
+
+The type of the prices says which likelihood that is: a photograph's or a raster's. To add one, register a version of
+`_region_energies`, and give its number of families in `_FAMILY_COUNTS`.
 """
 
 from math import exp, log
@@ -10,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import inline, kernel, routine
+from fieldwalk.compute.jit import generic, inline, kernel, routine
 from fieldwalk.compute.random import scalar_uniform, scramble
 from fieldwalk.imaging.pictures import totals
 from fieldwalk.mcmc.jumps import accepts
 from fieldwalk.models.edges import Incidence
 from fieldwalk.parsing.regions.families import FAMILIES, SIZES, STATISTICS, TERMS, family_cost
+from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices, raster_energy
 
 _KINDS = len(FAMILIES)
 _GRIPS = (0.1, 0.3, 0.3, 1.0, 1.0, 3.0)  # Loose and tight clusters take turns, so both atoms and whole regions move.
@@ -23,7 +27,7 @@ _SWITCHES = 0.03  # The share of moves that switch a region's model
 
 
 class Prices(NamedTuple):
-    """What a region pays, in nats."""
+    """What a region of a photograph pays, in nats."""
 
     region: float
     area: float
@@ -34,16 +38,21 @@ class Prices(NamedTuple):
     """For each nat of its pixels' likelihood."""
 
 
+_FAMILY_COUNTS = {Prices: _KINDS, RasterPrices: 1}
+
+
 class Partitions(NamedTuple):
     """A posterior. The last two arrays have an entry for each border."""
 
-    prices: Prices
+    prices: Prices | RasterPrices
     sums: Array
-    """Each atom's statistics, followed by its sum of the cues' embedding, whose scatter a region pays for."""
+    """Each atom's statistics. A photograph's end in the sum of the cues' embedding, whose scatter a region pays for."""
     graph: Incidence
     costs: Array
     bonds: Array
     """−log(1 − q), where q is the probability that a border inside a region holds a cluster together."""
+    max_cluster: int = 2**31
+    """A move of more atoms is given up. So is its reverse, which has the same cluster, so the chain stays exact."""
 
 
 class _State(NamedTuple):
@@ -72,9 +81,25 @@ class _Scratch(NamedTuple):
     work: Array
 
 
+@generic
+def _region_energies(prices: Prices | RasterPrices, sums: Array, work: Array, energies: Array) -> float:
+    """Fill in a region's `energies`, and return the last."""
+    raise NotImplementedError
+
+
+@_region_energies.register(RasterPrices)
+def _of_a_raster(prices: RasterPrices, sums: Array, work: Array, energies: Array) -> float:
+    energies[0] = energies[1] = raster_energy(prices, sums)
+    return energies[1]
+
+
+@_region_energies.register(Prices)
+def _of_a_photograph(prices: Prices, sums: Array, work: Array, energies: Array) -> float:
+    return _price(prices, sums, work, energies)
+
+
 @routine
 def _price(prices: Prices, sums: Array, work: Array, energies: Array) -> float:
-    """Fill in a region's `energies`, and return the last."""
     shared = prices.region + prices.area * max(sums[0], 0.0) ** 0.9
     for total in sums[STATISTICS:]:
         shared -= total * total / max(sums[0], 1.0)
@@ -92,20 +117,25 @@ def _price(prices: Prices, sums: Array, work: Array, energies: Array) -> float:
 @inline
 def _switch(state: _State, slot: int, uniform: float) -> None:
     """Draw a region's family given its pixels."""
-    for family in range(_KINDS):
+    for family in range(state.energies.shape[1] - 1):
         state.families[slot] = family
-        uniform -= exp(state.energies[slot, _KINDS] - state.energies[slot, family])
+        uniform -= exp(state.energies[slot, -1] - state.energies[slot, family])
         if uniform < 0:
             break
 
 
 @inline
-def _grow(graph: Incidence, labels: Array, scratch: _Scratch, size: int, chances: Array, key: np.uint64) -> int:
-    """Add to the cluster all that its last atom reaches through bonds within its region, and return its new size."""
+def _grow(
+    graph: Incidence, labels: Array, scratch: _Scratch, size: int, chances: Array, key: np.uint64, limit: int
+) -> int:
+    """Add to the cluster all that its last atom reaches through bonds within its region, and return its new size.
+
+    It stops early once that is above `limit`.
+    """
     done = size - 1
     slot = labels[scratch.cluster[size - 1]]
     scratch.inside[scratch.cluster[done]] = True
-    while done < size:
+    while done < size <= limit:
         atom = np.uint64(scratch.cluster[done])
         done = done + 1
         for at in range(np.uint64(graph.starts[atom]), np.uint64(graph.starts[atom + np.uint64(1)])):
@@ -154,7 +184,7 @@ def _delta_energy(target: Partitions, state: _State, scratch: _Scratch, size: in
         moved[i] += state.sums[new, i]
     rise = scratch.contact[old, 0] - scratch.contact[new, 0] - state.energies[old, -1] - state.energies[new, -1]
     for side in range(whole, 2):
-        rise += _price(target.prices, scratch.sums[side], scratch.work, scratch.energies[side])
+        rise += _region_energies(target.prices, scratch.sums[side], scratch.work, scratch.energies[side])
     return rise
 
 
@@ -167,7 +197,7 @@ def _relabel(state: _State, scratch: _Scratch, size: int, old: int, new: int) ->
         state.counts[slot] += size if side else -size
         for i in range(state.sums.shape[1]):
             state.sums[slot, i] = scratch.sums[side, i] if state.counts[slot] else 0
-        for i in range(_KINDS + 1):
+        for i in range(state.energies.shape[1]):
             state.energies[slot, i] = scratch.energies[side, i] if state.counts[slot] else 0
     if not state.counts[old]:
         state.slots[state.spare[0]] = old
@@ -186,9 +216,9 @@ def _cut(target: Partitions, state: _State, scratch: _Scratch, seed: int, temper
     grip = int(scalar_uniform(key, 2) * len(_GRIPS))
     grip = -1 if not temperature and scalar_uniform(key, 8) < 0.5 else grip
     scratch.cluster[0] = seed
-    size = _grow(target.graph, state.labels, scratch, 1, scratch.chances[grip], scramble(key, 3))
+    size = _grow(target.graph, state.labels, scratch, 1, scratch.chances[grip], scramble(key, 3), target.max_cluster)
     seen = size
-    touched = _sum_contacts(target, state.labels, scratch, size)
+    touched = _sum_contacts(target, state.labels, scratch, size) if size <= target.max_cluster else 0
     if touched:
         new = scratch.touched[int(scalar_uniform(key, 4) * touched)]
         new = state.slots[state.spare[0] - 1] if new == old else new
@@ -198,7 +228,7 @@ def _cut(target: Partitions, state: _State, scratch: _Scratch, seed: int, temper
         ):
             if size < state.counts[old]:  # What is left must hang together.
                 scratch.cluster[size] = int(scratch.contact[old, 2]) - 1
-                seen = _grow(target.graph, state.labels, scratch, size + 1, scratch.chances[-1], key)
+                seen = _grow(target.graph, state.labels, scratch, size + 1, scratch.chances[-1], key, len(state.labels))
             if seen == state.counts[old]:
                 _relabel(state, scratch, size, old, new)
                 _switch(state, old, scalar_uniform(key, 6))
@@ -215,7 +245,7 @@ def _advance(
 ) -> None:
     for slot in range(len(state.counts)):
         if state.counts[slot] and not first:
-            _price(target.prices, state.sums[slot], scratch.work, state.energies[slot])
+            _region_energies(target.prices, state.sums[slot], scratch.work, state.energies[slot])
             _switch(state, slot, scalar_uniform(key, -2 - slot))
     for move in range(len(temperatures)):
         own = scramble(key, first + move)
@@ -231,6 +261,7 @@ class Chain:
 
     def __init__(self, target: Partitions, labels: Array, key: np.uint64) -> None:
         (atoms, width) = target.sums.shape
+        kinds = _FAMILY_COUNTS[type(target.prices)]
         self.target = target
         self._key = key
         self._moves = 0
@@ -239,7 +270,7 @@ class Chain:
             np.zeros(atoms, np.int64),
             np.bincount(labels, minlength=atoms).astype(np.int64),
             totals(labels, target.sums, atoms),
-            np.zeros((atoms, _KINDS + 1)),
+            np.zeros((atoms, kinds + 1)),
             np.arange(atoms)[::-1].copy(),
             np.array([atoms - 1 - labels.max()], np.int64),
         )
@@ -250,7 +281,7 @@ class Chain:
             np.zeros(atoms, np.int64),
             np.zeros((atoms, 3)),
             np.zeros((2, width)),
-            np.zeros((2, _KINDS + 1)),
+            np.zeros((2, kinds + 1)),
             np.zeros((TERMS, TERMS)),
         )
         self.advance(np.zeros(0))

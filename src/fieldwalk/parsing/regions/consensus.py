@@ -15,14 +15,18 @@ def losses(ours: Array, samples: Array, areas: Array) -> Array:
     return (1 - covering + 1 - rand + variation / 4).clip(0)
 
 
-def border_shares(atoms: Atoms, samples: Array) -> Array:
+def border_shares(pairs: Array, samples: Array) -> Array:
     """The share of samples that cut each border."""
-    return (samples[:, atoms.pairs[:, 0]] != samples[:, atoms.pairs[:, 1]]).mean(axis=0)
+    first, second = np.ascontiguousarray(pairs.T, np.intp)
+    cuts = np.zeros(len(pairs))
+    for sample in samples:
+        cuts += sample[first] != sample[second]
+    return cuts / len(samples)
 
 
 def consensus(atoms: Atoms, samples: Array) -> Array:
     """The least expected loss, among partitions that keep the borders which samples most often cut."""
-    shares = border_shares(atoms, samples)
+    shares = border_shares(atoms.pairs, samples)
     levels = merge_levels(atoms.pairs, atoms.lengths, shares)
     options = np.array([atoms.merged(levels < level) for level in np.linspace(0.1, 0.9, 17)])
     labels = options[losses(options, samples, atoms.areas).mean(axis=1).argmin()]

@@ -9,15 +9,16 @@ from skimage import measure
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging import pyramids
-from fieldwalk.imaging.pictures import opponent
+from fieldwalk.imaging.pictures import OPPONENT, opponent
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.regions.atoms import Atoms
 from fieldwalk.parsing.regions.chain import Chain
 from fieldwalk.parsing.regions.competition import compete, near_borders
-from fieldwalk.parsing.regions.families import SIZES, Fitted, describe, family_costs, statistics
+from fieldwalk.parsing.regions.families import FAMILIES, SIZES, Fitted, describe, family_costs, statistics
 from fieldwalk.parsing.regions.palette import Palette
 from fieldwalk.parsing.regions.posterior import Cues, Evidence
+from fieldwalk.parsing.regions.synthesis import synthesis
 
 _SAMPLED = 50_000  # About the most pixels from which a picture's models are fitted
 _TRUE_DISPERSION = 40.0  # Up to this, the models are trusted in full.
@@ -29,6 +30,18 @@ class PixelPartition(NamedTuple):
     labels: Array
     models: list[Fitted]
     palette: Palette
+
+    @property
+    def families(self) -> list[str]:
+        return [FAMILIES[model.family] for model in self.models]
+
+    @property
+    def means(self) -> Array:
+        """Each region's mean RGB."""
+        return np.array([np.linalg.solve(OPPONENT, model.mean) for model in self.models])
+
+    def draw(self, random: np.random.Generator) -> Array:
+        return synthesis(self.labels, self.models, self.palette, random)
 
 
 class Level(NamedTuple):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import ndtri
@@ -61,9 +61,22 @@ CLASSIC = Weights(
 )
 
 
+class Model(Protocol):
+    """A posterior over partitions of some atoms, at any scale."""
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the logarithm of the scale."""
+
+    def posterior(self, scale: float) -> Partitions: ...
+
+    def start(self, scale: float, hurried: bool) -> tuple[Array, float]:
+        """Where a chain starts, and the sweeps of its warm-up. A `hurried` one will have no time to move."""
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """What is known of a picture from the bottom up."""
+    """What is known of a photograph from the bottom up."""
 
     atoms: Atoms
     sums: Array
@@ -103,6 +116,15 @@ class Evidence:
 
     def greedy(self, scale: float) -> Array:
         return self.atoms.merged(self.levels < scale * self.weights.threshold)
+
+    @property
+    def spread(self) -> float:
+        return self.weights.spread
+
+    def start(self, scale: float, hurried: bool) -> tuple[Array, float]:
+        # A chain finds merges more easily than splits, and the truer the models are, the less the edges can be trusted.
+        labels = self.greedy(scale * (1 if hurried else min(self.dispersion / 150, 0.8)))
+        return labels, _WARM_UP_SWEEPS + labels.max() / _REGIONS_PER_EXTRA_SWEEP
 
 
 class Cues:
@@ -149,17 +171,14 @@ class Cues:
         return Evidence(atoms, sums, embedding @ axes.T, levels, dispersion, self.weights)
 
 
-def draw_partitions(evidence: Evidence, scale: float, run: Run, effort: float = 1.0) -> Array:
+def draw_partitions(model: Model, scale: float, run: Run, effort: float = 1.0) -> Array:
     """Samples of each atom's region, shaped (samples, atoms). Each chain has its own quantile of the scale."""
-    scales = scale * np.exp(evidence.weights.spread * ndtri((np.arange(CHAINS) + 0.5) / CHAINS))
-    atoms = len(evidence.sums)
+    scales = scale * np.exp(model.spread * ndtri((np.arange(CHAINS) + 0.5) / CHAINS))
 
     def start_chain(own_scale: float, key: np.uint64) -> ScheduledChain:
-        # A chain finds merges more easily than splits, and the truer the models are, the less the edges can be trusted.
-        # One that has no time to move starts from the best guess instead.
-        start = evidence.greedy(own_scale * (1 if run.overdue() else min(evidence.dispersion / 150, 0.8)))
-        chain = Chain(evidence.posterior(own_scale), start, key)
-        warm_up_sweeps = _WARM_UP_SWEEPS + start.max() / _REGIONS_PER_EXTRA_SWEEP
+        start, warm_up_sweeps = model.start(own_scale, run.overdue())
+        chain = Chain(model.posterior(own_scale), start, key)
+        atoms = len(start)
         schedule = Schedule(
             warm_up=np.zeros(round(effort * warm_up_sweeps * atoms)),
             draws=_DRAWS,

@@ -1,5 +1,6 @@
 """One picture's regions, from its cues to its solutions."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,8 +48,33 @@ class Borders:
         return resized(shares, labels.shape)
 
 
-class RegionPosterior:
-    """The posterior of an RGB picture's regions: `samples` of each atom's region, and the `best` answer."""
+class Sampled(ABC):
+    """`samples` of each atom's region, the `best` answer, and the atoms' `areas`."""
+
+    samples: Array
+    best: Array
+    areas: Array
+
+    @abstractmethod
+    def consensus(self, samples: Array) -> Array:
+        """The one partition that stands for some of the samples."""
+
+    def solutions(self, count: int) -> tuple[Array, Array]:
+        """`best` and up to `count` − 1 others, and the share of samples nearest to each.
+
+        K-adventurers chooses among the samples. Each choice then gives way to the consensus of those nearest to it.
+        """
+        options = np.vstack([self.best, self.samples[: None if count > 1 else 0]])
+        distances = losses(options, self.samples, self.areas) ** 0.5  # So that a few wild samples do not take a place
+        kept = k_adventurers(distances, count, keep_first=True).rows
+        nearest = distances[kept].argmin(axis=0)
+        options = np.array([self.best, *(self.consensus(self.samples[nearest == i]) for i in np.unique(nearest) if i)])
+        kept, weights = k_adventurers(losses(options, self.samples, self.areas), count, keep_first=True)
+        return options[kept], weights
+
+
+class RegionPosterior(Sampled):
+    """The posterior of an RGB picture's regions."""
 
     def __init__(self, rgb: Array, scale: float, learned: bool, run: Run, coverage: Coverage | None = None) -> None:
         run.report("finding cues", 0.0)
@@ -61,27 +87,15 @@ class RegionPosterior:
         self._levels = pyramid(rgb, coverage, self.cues)
         run.report("sampling regions", 0.3)
         self.samples = draw_partitions(self.evidence, scale, run)
-        self.best = consensus(self.evidence.atoms, self.samples)
+        self.areas = self.evidence.atoms.areas
+        self.best = self.consensus(self.samples)
         self.borders = Borders(self.evidence.atoms, self.samples, self.best)
         self.seconds = run.spent - start
         """How long all this took."""
         run.report("placing borders", 0.7)
 
-    def solutions(self, count: int) -> tuple[Array, Array]:
-        """`best` and up to `count` − 1 others, and the share of samples nearest to each.
-
-        K-adventurers chooses among the samples. Each choice then gives way to the consensus of those nearest to it.
-        """
-        atoms = self.evidence.atoms
-        options = np.vstack([self.best, self.samples[: None if count > 1 else 0]])
-        distances = losses(options, self.samples, atoms.areas) ** 0.5  # So that a few wild samples do not take a place
-        kept = k_adventurers(distances, count, keep_first=True).rows
-        nearest = distances[kept].argmin(axis=0)
-        options = np.array(
-            [self.best, *(consensus(atoms, self.samples[nearest == i]) for i in np.unique(nearest) if i)]
-        )
-        kept, weights = k_adventurers(losses(options, self.samples, atoms.areas), count, keep_first=True)
-        return options[kept], weights
+    def consensus(self, samples: Array) -> Array:
+        return consensus(self.evidence.atoms, samples)
 
     def to_pixels(self, regions: Array) -> PixelPartition:
         return to_pixels(self._levels, self.cues, self.evidence, regions, self._scale, self._run.overdue)

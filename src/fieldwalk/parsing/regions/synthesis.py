@@ -8,7 +8,6 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.imaging.pictures import OPPONENT
 from fieldwalk.parsing.regions.families import CLUTTER, LAGS, TEXTURE, Fitted, powers
 from fieldwalk.parsing.regions.palette import Palette
-from fieldwalk.parsing.regions.pixel_partition import PixelPartition
 
 _MARGIN = 24  # Pixels in which a texture forgets how it began
 
@@ -46,13 +45,13 @@ def _draw(model: Fitted, palette: Palette, inside: Array, position: Array, rando
     return position[:, model.given] @ model.coefficients + noise @ _root(model.noise)
 
 
-def synthesis(partition: PixelPartition, random: np.random.Generator) -> Array:
+def synthesis(labels: Array, models: list[Fitted], palette: Palette, random: np.random.Generator) -> Array:
     """An RGB picture in which each region is a fresh draw from its model."""
-    colours = np.empty((*partition.labels.shape, 3), np.float32)
-    shape = partition.labels.shape
-    for label, box in enumerate(ndimage.find_objects(partition.labels + 1)):
-        inside = partition.labels[box] == label
+    colours = np.empty((*labels.shape, 3), np.float32)
+    shape = labels.shape
+    for label, box in enumerate(ndimage.find_objects(labels + 1)):
+        inside = labels[box] == label
         rows, columns = np.nonzero(inside)
         position = np.array(powers(rows + box[0].start, columns + box[1].start, shape)).T
-        colours[box][inside] = _draw(partition.models[label], partition.palette, inside, position, random)
+        colours[box][inside] = _draw(models[label], palette, inside, position, random)
     return colours @ np.linalg.inv(OPPONENT).T

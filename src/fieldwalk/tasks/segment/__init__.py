@@ -1,1 +1,1 @@
-"""Segmenting a photograph."""
+"""Segmenting a photograph, a raster or a volume."""

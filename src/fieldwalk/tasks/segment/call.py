@@ -1,7 +1,7 @@
-"""Segmenting a photograph, with several answers.
+"""Segmenting a photograph, a raster or a volume, with several answers.
 
 Chains sample partitions of the picture's atoms, which are small regions that no strong edge crosses. A few partitions
-are chosen to stand for the samples, and region competition then moves their borders onto the exact pixels.
+are chosen to stand for the samples. A photograph and a raster differ in their atoms and their likelihood.
 """
 
 from __future__ import annotations
@@ -11,29 +11,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.mcmc.alternatives import merge_duplicates
-from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.consensus import losses
-from fieldwalk.parsing.regions.pixel_partition import PixelPartition
-from fieldwalk.parsing.regions.region_posterior import RegionPosterior
-from fieldwalk.tasks.pace import affordable_pixels, segmenting_steps
-from fieldwalk.tasks.photograph import as_photograph, time_limit_consequence
+from fieldwalk.tasks.images import unmasked
+from fieldwalk.tasks.segment.from_photograph import photograph_regions
+from fieldwalk.tasks.segment.from_raster import raster_regions
+from fieldwalk.tasks.segment.kinds import is_photograph, spatial_axes
 from fieldwalk.tasks.segment.options import check_options
 from fieldwalk.tasks.segment.result import Alternative, Segmentation
-
-_DUPLICATE_LOSS = 0.005  # Two solutions with a smaller loss between them count as one.
-_COMPARED_PIXELS = 20_000  # That loss is estimated from about this many pixels, so its cost does not grow with size.
-
-
-def _losses_between(partitions: list[PixelPartition], coverage: Coverage) -> Array:
-    """The loss of each partition against each other one."""
-    stride = coverage.count // _COMPARED_PIXELS
-    if stride % 2 == 0:
-        stride += 1  # An even stride would see only every other column of most pictures.
-    labels = np.array([coverage.listed(partition.labels)[::stride] for partition in partitions])
-    return losses(labels, labels, areas=np.ones(labels.shape[1]))
 
 
 def segment(
@@ -42,29 +26,41 @@ def segment(
     mask: ArrayLike | None = None,
     scale: float = 1.0,
     solutions: int = 1,
+    kind: Literal["auto", "photograph", "raster"] = "auto",
     cues: Literal["learned", "classic"] = "learned",
+    spacing: ArrayLike | None = None,
     channel_axis: int | None = None,
     seed: Any = 0,
     threads: int | None = None,
     time_limit: float | None = None,
     progress: bool = False,
 ) -> Segmentation:
-    """Divide a picture into regions, as many as it needs, by data-driven MCMC.
+    """Divide a picture or a volume into regions, as many as it needs, by data-driven MCMC.
+
+    A photograph is divided as people would divide it, into a few large regions. A raster of measurements is divided
+    into regions as small as its data support, given the noise that it is found to have.
 
     Parameters
     ----------
-    image : array_like of shape (rows, columns) or (rows, columns, channels)
-        Grey or RGB, with or without alpha. Transparent parts are data, of one plain colour.
-    mask : array_like of shape (rows, columns), optional
-        False where there is no data. NaN, and the mask of a masked array, mean the same.
+    image : array_like
+        2D or 3D, with any number of bands in any units. A photograph's transparent parts are data, of one plain colour.
+    mask : array_like, optional
+        Of the image's shape, without bands. False where there is no data. NaN and masked arrays mean the same.
     scale : float
         Larger gives fewer, larger regions. From 0.5 to 2 is the useful range.
     solutions : int
         How many distinct solutions to keep. The first does not depend on it.
+    kind : {"auto", "photograph", "raster"}
+        "auto" takes a 2D image without `spacing` for a photograph if it is grey or RGB. It may have alpha, which is a
+        second or fourth band that is nearly all clear or opaque. Say "raster" for a map or scan of one or three bands.
     cues : {"learned", "classic"}
-        Whether edges come from a network trained on the Berkeley data, whose terms are non-commercial, or from filters.
+        Whether a photograph's edges come from a network trained on the Berkeley data, whose terms are non-commercial,
+        or from filters. A raster never uses the network.
+    spacing : sequence of float, optional
+        The size of a raster's pixel along each axis.
     channel_axis : int, optional
-        Where the channels are, if not last.
+        Where the bands are. Without it, an array of three axes is a volume if the last is longer than 4, unless `mask`
+        or `spacing` says otherwise.
     seed, threads, time_limit, progress
         As in `minimize`.
 
@@ -78,6 +74,9 @@ def segment(
 
     Barbu and Zhu, "Generalizing Swendsen-Wang to Sampling Arbitrary Posterior Probabilities", 2005.
 
+    Green, Berman, Switzer and Craig, "A Transformation for Ordering Multispectral Data in Terms of Image Quality with
+    Implications for Noise Removal", 1988.
+
     Examples
     --------
     >>> import numpy as np
@@ -86,28 +85,33 @@ def segment(
     >>> image[:, 40:] = 200
     >>> fw.segment(image).labels[0, 37:43].tolist()
     [0, 0, 0, 1, 1, 1]
+
+    Eight noisy bands, of which one shows a small field:
+
+    >>> cube = np.random.default_rng(0).normal(size=(40, 40, 8))
+    >>> cube[10:15, 20:26, 5] += 8
+    >>> [region.area for region in fw.segment(cube, channel_axis=-1).regions]
+    [1570, 30]
     """
     count = check_options(solutions=solutions, cues=cues, scale=scale)
     with Run("segmenting", time_limit, seed, threads, progress) as run:
-        max_pixels = affordable_pixels(run, segmenting_steps(count))
-        photograph = as_photograph(image, mask, channel_axis, crop=True, max_pixels=max_pixels)
-        posterior = RegionPosterior(photograph.rgb, scale, cues == "learned", run, photograph.coverage)
-        atom_partitions, weights = posterior.solutions(count)
-        partitions = run.pool.map(posterior.to_pixels, atom_partitions)
-        # Region competition may have brought two solutions together.
-        distances = _losses_between(partitions, photograph.coverage)
-        rows, weights = merge_duplicates(distances, weights, _DUPLICATE_LOSS, keep_first=True)
-        rgb, _, units, frame = photograph
+        image = image if isinstance(image, np.ma.MaskedArray) else unmasked(image, "image")
+        ndim = spatial_axes(image.shape, mask, spacing, channel_axis)
+        if is_photograph(image, mask, ndim, spacing, channel_axis, kind):
+            found = photograph_regions(image, mask, channel_axis, scale, count, cues == "learned", run)
+        else:
+            found = raster_regions(image, mask, ndim, spacing, channel_axis, scale, count, run)
         alternatives = [
-            Alternative(weight, partitions[row], units, frame) for row, weight in zip(rows, weights.tolist())
+            Alternative(weight, partition, found.units, found.frame)
+            for weight, partition in zip(found.weights.tolist(), found.partitions)
         ]
         return Segmentation(
             weight=alternatives[0].weight,
-            _partition=partitions[0],
-            _units=units,
-            _frame=frame,
+            _partition=found.partitions[0],
+            _units=found.units,
+            _frame=found.frame,
             alternatives=alternatives,
-            stopped=run.warn_if_cut_short(time_limit_consequence(photograph, run)),
-            _rgb=rgb,
-            _borders=posterior.borders,
+            stopped=run.warn_if_cut_short(found.consequence),
+            _rgb=found.rgb,
+            _borders=found.borders,
         )

@@ -11,11 +11,10 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.panels import Panel
 from fieldwalk.display.result import Displayed
-from fieldwalk.imaging.pictures import OPPONENT
-from fieldwalk.parsing.regions.families import FAMILIES
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
+from fieldwalk.parsing.regions.rasters.partition import RasterPartition
+from fieldwalk.parsing.regions.rasters.posterior import RasterBorders
 from fieldwalk.parsing.regions.region_posterior import Borders
-from fieldwalk.parsing.regions.synthesis import synthesis
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.photograph import Units
 
@@ -29,11 +28,11 @@ class Region:
     label : int
         Its number in `labels`.
     family : {"flat", "shading", "texture", "clutter"}
-        The kind of model that explains it best.
+        The kind of model that explains it best. A raster's regions are all "flat".
     area : int
         In pixels with data.
     colour : float or list of float
-        Its mean grey or RGB, in the picture's own units.
+        Its mean grey, or its mean of each band, in the picture's own units.
 
     Examples
     --------
@@ -72,7 +71,7 @@ class Alternative(Displayed):
     """
 
     weight: float
-    _partition: PixelPartition
+    _partition: PixelPartition | RasterPartition
     _units: Units
     _frame: Frame
 
@@ -91,15 +90,12 @@ class Alternative(Displayed):
         """The regions, in the order of their labels."""
         unrounded_units = self._units._replace(dtype=np.dtype(float))
         areas = np.bincount(self.labels[self.valid]).tolist()
-        regions = []
-        for label, (model, area) in enumerate(zip(self._partition.models, areas)):
-            mean_rgb = np.linalg.solve(OPPONENT, model.mean)
-            colour = unrounded_units.restored(mean_rgb).tolist()
-            regions.append(Region(label=label, family=FAMILIES[model.family], area=area, colour=colour))
-        return regions
+        colours = unrounded_units.restored(self._partition.means).tolist()
+        facts = zip(self._partition.families, areas, colours)
+        return [Region(label, family, area, colour) for label, (family, area, colour) in enumerate(facts)]
 
     def _draw_rgb(self, random: np.random.Generator) -> Array:
-        return synthesis(self._partition, random)
+        return self._partition.draw(random)
 
     def synthesize(self, seed: Any = 0) -> Array:
         """Draw a picture from the fitted models.
@@ -118,7 +114,7 @@ class Alternative(Displayed):
 
     def summary(self) -> dict[str, Any]:
         """The main facts, as plain values."""
-        return {"shape": self.valid.shape, "regions": len(self._partition.models), "weight": self.weight}
+        return {"shape": self.valid.shape, "regions": len(self._partition.families), "weight": self.weight}
 
     def panels(self) -> list[Panel]:
         return self._panels_over(None)
@@ -127,7 +123,8 @@ class Alternative(Displayed):
         """The regions and any objects, drawn over `picture` or else over the synthesis; and the synthesis."""
         from fieldwalk.display import overlays
 
-        synthesis = np.where(self.valid[..., None], np.atleast_3d(self.synthesize()), np.float32(np.nan))
+        bands = self.synthesize().reshape(*self.valid.shape, -1)
+        synthesis = np.where(self.valid[..., None], bands[..., :3], np.float32(np.nan))
         ground = synthesis if picture is None else picture
         panels = [Panel("Regions", ground, "picture", partial(overlays.borders, self))]
         for kind, draw in overlays.LAYERS.items():
@@ -165,11 +162,14 @@ class Segmentation(Alternative):
     alternatives: list[Any]
     stopped: str
     _rgb: Array
-    _borders: Borders
+    _borders: Borders | RasterBorders
 
     @cached_property
     def picture(self) -> Array:
-        """The picture that was segmented, as RGB from 0 to 1, and NaN where there is no data."""
+        """The picture that was segmented, as RGB from 0 to 1, and NaN where there is no data.
+
+        A raster of more than three bands is shown by its three clearest components.
+        """
         return self._frame.placed(self._rgb, np.nan)
 
     @cached_property

@@ -1,0 +1,23 @@
+"""The solutions of a photograph or a raster, before they are made a result."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.parsing.regions.pixel_partition import PixelPartition
+from fieldwalk.parsing.regions.rasters.partition import RasterPartition
+from fieldwalk.parsing.regions.rasters.posterior import RasterBorders
+from fieldwalk.parsing.regions.region_posterior import Borders
+from fieldwalk.tasks.frame import Frame
+from fieldwalk.tasks.photograph import Units
+
+
+class Found(NamedTuple):
+    partitions: Sequence[PixelPartition | RasterPartition]
+    weights: Array
+    borders: Borders | RasterBorders
+    rgb: Array
+    units: Units
+    frame: Frame
+    consequence: str
+    """What a time limit did to the answer, if one was reached."""
