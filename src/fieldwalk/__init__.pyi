@@ -12,6 +12,7 @@ from .inference.sampling.call import sample as sample
 from .inference.sampling.posterior import ConvergenceWarning as ConvergenceWarning
 from .inference.sampling.posterior import Posterior as Posterior
 from .io.models import load as load
+from .io.polygons import polygons as polygons
 from .io.stereo import load_camera as load_camera
 from .io.stereo import write_kitti as write_kitti
 from .io.stereo import write_points as write_points
