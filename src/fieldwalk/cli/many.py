@@ -22,6 +22,7 @@ _EXTRA_OUTPUTS = {
     "kitti": ".png",
     "labels": ".png",
     "points": ".ply",
+    "polygons": ".geojson",
     "probabilities": ".tif",
     "report": ".html",
     "second": ".glb",
