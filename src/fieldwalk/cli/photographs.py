@@ -1,4 +1,4 @@
-"""`fieldwalk segment`, `parse` and `reconstruct`, which interpret a photograph."""
+"""`fieldwalk segment`, `parse` and `reconstruct`, which interpret a photograph. The first also takes rasters."""
 
 import warnings
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import fieldwalk as fw
-from fieldwalk.cli.images import Labels, Mask
+from fieldwalk.cli.images import ChannelAxis, Labels, Mask, Spacing
 from fieldwalk.cli.job import Job, Outcome
 from fieldwalk.io.suffixes import EXACT, LABELS, PICTURES, QUANTITIES
 
@@ -24,30 +24,49 @@ Cues = Annotated[
 ]
 Synthesis = Annotated[Path | None, Option(help="Also write a picture drawn from the fitted models.")]
 
+_SCIENTIFIC_FAMILIES = ("imagej", "ome", "ome-zarr", "nifti", "cf")
+
 
 def _read_photograph(path: Path, mask: Path | None, *outputs: Path | None) -> tuple["Raster", Any, Any]:
     """A file's raster; its pixels, with any opacity as a last channel; and where it has data.
 
     It also checks that the formats of the `outputs` can hold a map of it.
     """
-    import numpy as np
-
     from fieldwalk.cli.rasters import read_flat, valid_pixels
     from fieldwalk.io.results import check_holds
 
     raster = read_flat(path).with_rows_first()
     for output in outputs:
         check_holds(output, raster)
-    if raster.family == "array" and raster.axes_guessed and raster.bands in (2, 4):
-        raster = replace(raster, has_alpha=True)  # As in a call
+    if _may_hide_alpha(raster):
+        raster = replace(raster, has_alpha=True)
+    return raster, _photograph_pixels(raster), valid_pixels(raster, mask)
+
+
+def _may_hide_alpha(raster: "Raster") -> bool:
+    """Whether it is a bare array, which cannot say that its second or fourth band is opacity."""
+    return raster.family == "array" and raster.axes_guessed and raster.bands in (2, 4)
+
+
+def _photograph_pixels(raster: "Raster") -> Any:
+    """Grey or RGB, with any opacity as a last channel."""
+    import numpy as np
+
+    source = raster.source
+    if len(raster.shape) != 2:
+        raise ValueError(f"{source} has shape {raster.shape}, but a photograph is one 2D picture")
     if raster.bands == 4:
-        warnings.warn(f"{path} has four bands, none of which is opacity; only the first three are used", stacklevel=1)
+        warnings.warn(f"{source} has four bands, none of which is opacity; only the first three are used", stacklevel=1)
     elif raster.bands not in (1, 3):
-        raise ValueError(f"{path} has {raster.bands} bands, but a photograph is grey or RGB")
+        raise ValueError(f"{source} has {raster.bands} bands, but a photograph is grey or RGB")
     pixels = raster.colours[..., :3]
-    if raster.has_alpha and not raster.is_scaled:
-        pixels = np.dstack([pixels, raster.values[..., -1]])
-    return raster, pixels, valid_pixels(raster, mask)
+    return np.dstack([pixels, raster.values[..., -1]]) if raster.has_alpha and not raster.is_scaled else pixels
+
+
+def _is_measured(raster: "Raster") -> bool:
+    """Whether a file holds measurements, and not a photograph: by its shape, its place or its format."""
+    is_scientific = raster.place is not None or raster.family in _SCIENTIFIC_FAMILIES
+    return is_scientific or len(raster.shape) != 2 or raster.bands not in (1, 3)
 
 
 def _has_transparency(raster: "Raster") -> bool:
@@ -55,10 +74,10 @@ def _has_transparency(raster: "Raster") -> bool:
     return (raster.has_alpha or raster.family == "picture") and not (raster.is_mapped or raster.valid.all())
 
 
-def _check_synthesis(path: Path, raster: "Raster") -> None:
+def _check_synthesis(path: Path, raster: "Raster", bands: int | None = 3) -> None:
     from fieldwalk.io.results import check_holds
 
-    colours = raster.colours[..., :3]
+    colours = raster.colours[..., :bands]
     plain = replace(raster, values=colours, mask=raster.valid[..., None], palette=None, scale=1.0, offset=0.0)
     check_holds(path, replace(plain, has_alpha=False, no_data=None), as_picture=True)
 
@@ -81,11 +100,14 @@ def _read_depth_hint(path: Path, photograph: "Raster") -> Any:
     """
     import numpy as np
 
-    from fieldwalk.cli.rasters import read_beside, read_flat
+    from fieldwalk.io.axes import as_picture
+    from fieldwalk.io.grids import on_grid
+    from fieldwalk.io.images import open_raster
 
-    raster = read_flat(path).with_rows_first()
-    if raster.place and photograph.place:
-        raster = read_beside(path, photograph)
+    stored = open_raster(path).read()
+    raster = on_grid(stored, photograph) if stored.place and photograph.place else as_picture(stored).with_rows_first()
+    if len(raster.shape) != 2:
+        raise ValueError(f"{path} should be one 2D picture, but has shape {raster.shape}")
     if np.ptp(raster.colours[raster.valid], axis=-1).any():
         raise ValueError(f"{path} is in colour, but a depth hint has one value for each pixel")
     return np.where(raster.valid, raster.colours[..., 0], np.nan)
@@ -93,37 +115,68 @@ def _read_depth_hint(path: Path, photograph: "Raster") -> Any:
 
 def segment(
     job: Job,
-    image: Photograph,
+    image: Annotated[Path, Argument(help="A photograph, a raster of any number of bands, or a volume.")],
     output: Labels,
     scale: Scale = 1.0,
     solutions: Solutions = 1,
+    kind: Annotated[
+        Literal["auto", "photograph", "raster"],
+        Option(help="A photograph has a few large regions, and a raster as many as its data support."),
+    ] = "auto",
     cues: Cues = "learned",
     mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = None,
     alternatives: Annotated[
         Path | None, Option(help="Also write every solution's labels, stacked, in a format other than PNG.")
     ] = None,
     boundaries: Annotated[Path | None, Option(help="Also write the boundary probability.")] = None,
+    polygons: Annotated[Path | None, Option(help="Also write the regions as GeoJSON, with areas and means.")] = None,
     synthesis: Synthesis = None,
 ) -> Outcome:
-    """Divide a photograph into regions."""
+    """Divide a photograph, a raster or a volume into regions."""
     import numpy as np
 
+    from fieldwalk.cli.rasters import pixel_lengths, read_picture, valid_pixels
     from fieldwalk.io import results
+    from fieldwalk.io.polygons import POLYGONS, georeference, write_polygons
+    from fieldwalk.tasks.images import looks_like_opacity
 
-    job.check_paths(
-        [image, mask], (output, LABELS), (alternatives, EXACT), (boundaries, QUANTITIES), (synthesis, PICTURES)
-    )
-    raster, pixels, valid = _read_photograph(image, mask, output, alternatives, boundaries)
+    maps = (output, LABELS), (alternatives, EXACT), (boundaries, QUANTITIES)
+    job.check_paths([image, mask], *maps, (polygons, POLYGONS), (synthesis, PICTURES))
+    raster = read_picture(image, channel_axis).with_rows_first()
+    if _may_hide_alpha(raster) and kind != "raster":  # As in a call
+        is_alpha = kind == "photograph" or looks_like_opacity(raster.values[..., -1][raster.valid])
+        raster = replace(raster, has_alpha=is_alpha)
+    if kind == "auto":
+        kind = "raster" if spacing or _is_measured(raster) else "photograph"
+    for path, _ in maps:
+        results.check_holds(path, raster)
+    place = georeference(raster) if polygons else {}
     if synthesis:
-        _check_synthesis(synthesis, raster)
-    result = fw.segment(pixels, mask=valid, scale=scale, solutions=solutions, cues=cues, **job.options)
+        _check_synthesis(synthesis, raster, None if kind == "raster" else 3)
+    result = fw.segment(
+        raster.colours if kind == "raster" else _photograph_pixels(raster),
+        mask=valid_pixels(raster, mask),
+        scale=scale,
+        solutions=solutions,
+        kind=kind,
+        cues=cues,
+        spacing=pixel_lengths(spacing, raster) if spacing or kind == "raster" else None,
+        channel_axis=-1,
+        **job.options,
+    )
     if alternatives:
         stacked = np.stack([alternative.labels for alternative in result.alternatives], axis=-1)
-        results.write_labels(alternatives, stacked.astype(np.uint16 if result.valid.all() else np.int16), raster, None)
+        if stacked.max() < 2**15:
+            stacked = stacked.astype(np.uint16 if result.valid.all() else np.int16)
+        results.write_labels(alternatives, stacked, raster, None)
     if boundaries:
         results.write_probability(boundaries, result.boundary_probability, raster, result.valid, "boundaries")
+    if polygons:
+        write_polygons(polygons, fw.polygons(result, **place))
     _write_regions(result, raster, labels=output, synthesis=synthesis)
-    return result, {"input": image, "output": output}
+    return result, {"kind": kind, "input": image, "output": output}
 
 
 def parse(
@@ -174,6 +227,7 @@ def reconstruct(
     from fieldwalk.io.meshes import MESHES, write_mesh
     from fieldwalk.io.strokes import marked
     from fieldwalk.tasks.images import full_scale
+    from fieldwalk.tasks.reconstruct.from_drawing import is_on_blank_paper
 
     meshes = (output, MESHES), (second, MESHES)
     job.check_paths([image, depth_hint, mask], *meshes, (depth, QUANTITIES), (uncertainty, QUANTITIES))
@@ -185,7 +239,9 @@ def reconstruct(
         # A drawing's transparent ground is its paper, and only a photograph's has no data.
         opacity = pixels[..., -1] if raster.has_alpha else raster.valid * pixels.dtype.type(full_scale(pixels))
         on_paper = np.dstack([raster.colours[..., :3], opacity])
-        result = lifted(on_paper, mask=marked(read_beside(mask, raster)) if mask else None)
+        unmasked = marked(read_beside(mask, raster)) if mask else None
+        if kind == "drawing" or is_on_blank_paper(on_paper, unmasked):
+            result = lifted(on_paper, mask=unmasked)
     if result is None or result.kind != "drawing":
         result = lifted(pixels, mask=valid)
     results.write_quantity(depth, result.depth, raster, result.valid, "depth")
