@@ -29,6 +29,7 @@ SECTIONS = [
     "dense",
     "everyday",
     "regions",
+    "raster_regions",
     "objects",
     "shape",
     "photograph_limits",
