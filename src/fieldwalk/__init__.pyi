@@ -6,10 +6,13 @@ from .inference.minimising.annealing import Geometric as Geometric
 from .inference.minimising.call import minimize as minimize
 from .inference.minimising.search import Solution as Solution
 from .inference.minimising.search import Trace as Trace
+from .inference.partitioning.call import multicut as multicut
+from .inference.partitioning.result import Multicut as Multicut
 from .inference.sampling.call import sample as sample
 from .inference.sampling.posterior import ConvergenceWarning as ConvergenceWarning
 from .inference.sampling.posterior import Posterior as Posterior
 from .io.models import load as load
+from .io.polygons import polygons as polygons
 from .io.stereo import load_camera as load_camera
 from .io.stereo import write_kitti as write_kitti
 from .io.stereo import write_points as write_points
@@ -19,6 +22,7 @@ from .mcmc.jumps import metropolised_gibbs as metropolised_gibbs
 from .mcmc.jumps import walk as walk
 from .models.candidates import CandidateGrid as CandidateGrid
 from .models.contrast import contrast as contrast
+from .models.convex import Convex as Convex
 from .models.factor_graph import FactorGraph as FactorGraph
 from .models.graph import Graph as Graph
 from .models.grid import Grid as Grid
@@ -26,6 +30,7 @@ from .models.model import Model as Model
 from .models.pairwise import Linear as Linear
 from .models.pairwise import Potts as Potts
 from .models.pairwise import Quadratic as Quadratic
+from .models.sparse_unary import SparseUnary as SparseUnary
 from .parsing.objects.curves import CurveGroup as CurveGroup
 from .parsing.objects.detectors import propose_faces as propose_faces
 from .parsing.objects.detectors import propose_words as propose_words

@@ -20,6 +20,7 @@ from fieldwalk.inference.minimising.budget import (
     elimination_allowance,
 )
 from fieldwalk.inference.minimising.candidates import minimize_candidates
+from fieldwalk.inference.minimising.convex import run_convex
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
     run_elimination,
@@ -32,6 +33,8 @@ from fieldwalk.inference.minimising.escalation import escalate
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
+from fieldwalk.inference.minimising.short_lists import run_short_lists
+from fieldwalk.inference.minimising.terminals import run_multicut
 from fieldwalk.inference.minimising.two_labels import minimize_two_labels
 from fieldwalk.inference.starts import Init, starting_labels
 from fieldwalk.models.candidates import CandidateGrid
@@ -47,6 +50,7 @@ _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "swap": run_swap,
     "icm": partial(run_flips, pairs=False),
     "lazy-flipper": partial(run_flips, pairs=True),
+    "multicut": run_multicut,
 }
 _IGNORE_THEIR_START = ("trws", "bp", "trbp", "exact")  # For these it is only a fallback, so the cheapest will do.
 
@@ -71,8 +75,8 @@ def minimize(
         A `Grid`, `Graph`, `FactorGraph` or `CandidateGrid`.
     method : str
         "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "expansion", "swap",
-        "icm", "lazy-flipper" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed, and
-        "population" is annealed "tempering" with crossover.
+        "icm", "lazy-flipper", "multicut" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed,
+        and "population" is annealed "tempering" with crossover.
     init : "wts", "wta", "random" or a labelling, optional
         Where to start: each row's best labelling, each site's cheapest label, at random, or as given.
         The result is never worse than the start.
@@ -172,6 +176,8 @@ def _run_auto(search: Search, warm: bool) -> str:
         exact = search.in_time(partial(exact_if_cheap, model, search.run, CHEAP_ELIMINATION_WORK, share=0))
         if exact is not None:
             return run_elimination(search, exact)
+    if reason := run_convex(search, warm) or run_short_lists(search, partial(_run_auto, warm=warm)):
+        return reason
     if not model.is_pairwise:
         return _close_gap(search, stopped="converged")
 

@@ -17,7 +17,6 @@ from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
 from fieldwalk.inference.minimising.budget import CLOSED_GAP, WIDE_GAP
 from fieldwalk.models.costs import FORBIDDEN
-from fieldwalk.models.energies import field_energy
 from fieldwalk.models.model import Model
 from fieldwalk.models.scale import has_whole_energies, ordinary_cost
 from fieldwalk.solvers.rounding import SUM_ROUNDING
@@ -153,7 +152,7 @@ class Search:
     def energy_of(self, labels: Array) -> float:
         if self._is_exact and (energy := self.model.packed_energy(labels)) < FORBIDDEN:
             return energy - self.model.offset
-        return field_energy(self.model.field, labels) + self.model.label_energy(labels)
+        return self.model.field_energy(labels) + self.model.label_energy(labels)
 
     def use_exact_energies(self) -> None:
         """Read the unary costs in float64 from now on. That is slower, but those of a QUBO can be large and cancel."""

@@ -67,10 +67,10 @@ def minimize_two_labels(search: Search) -> str | None:
 
 def _may_be_frustrated(model: Model) -> bool:
     """A quick test, which no model with a named cost and positive weights passes."""
-    cost = model.field.cost
-    if model.n_labels != 2 or not model.is_pairwise or model.label_costs is not None or not isinstance(cost, TableCost):
+    if model.n_labels != 2 or not model.is_pairwise or model.label_costs is not None:
         return False
-    if not _MIN_SITES <= np.count_nonzero(model.live) <= _MAX_SITES:
+    cost = model.field.cost
+    if not isinstance(cost, TableCost) or not _MIN_SITES <= np.count_nonzero(model.live) <= _MAX_SITES:
         return False
     tables = cost.exact
     diagonals = tables[:, 0, 0] + tables[:, 1, 1]
