@@ -1,0 +1,1 @@
+"""`classify`: unsupervised classes by a hidden Markov random field with a bias field."""
