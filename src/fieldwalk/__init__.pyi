@@ -43,6 +43,8 @@ from .parsing.regions.agreement import agreement as agreement
 from .shape.mesh import Shape as Shape
 from .solvers.maxflow import Cut as Cut
 from .solvers.maxflow import min_cut as min_cut
+from .tasks.classify.call import classify as classify
+from .tasks.classify.result import Classification as Classification
 from .tasks.cutout.call import cutout as cutout
 from .tasks.cutout.result import Cutout as Cutout
 from .tasks.parse.call import parse as parse
