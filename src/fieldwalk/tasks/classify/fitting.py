@@ -17,7 +17,8 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.tasks.classify.bands import Bands
 from fieldwalk.tasks.classify.bias import Bias, BiasFitter
-from fieldwalk.tasks.classify.mixture import Mixture, monomials
+from fieldwalk.tasks.classify.mixture import Mixture
+from fieldwalk.tasks.classify.gaussians import monomials
 from fieldwalk.tasks.classify.potts import LabelChain, Prior, interior_weights, touched_classes
 from fieldwalk.tasks.classify.sites import Sites
 
@@ -42,6 +43,16 @@ class Problem(NamedTuple):
     fields: BiasFitter
     spacing: list[float]
     fits_bias: bool
+    following: Array
+    """Each site's next neighbour along the finest axis."""
+    step_terms: Array
+    """The `monomials` of the difference from that neighbour over √2, or zeros if it is not usable."""
+
+    @classmethod
+    def of(cls, sites: Sites, bands: Bands, fields: BiasFitter, spacing: list[float], fits_bias: bool) -> Problem:
+        following = sites.following(spacing)
+        steps = (sites.features[:, following] - sites.features) / np.sqrt(2)
+        return cls(sites, bands, fields, spacing, fits_bias, following, monomials(steps) * (following >= 0))
 
 
 class Fit:
@@ -58,9 +69,9 @@ class Fit:
         self._chain = LabelChain(sites.live, sites.offsets, self.n_classes, key)
         self._chain.set_labels(memberships.argmax(axis=0))
         touches = touched_classes(self._chain.neighbours())
-        self.mixture = Mixture.start(self.corrected, memberships * sites.usable, touches, problem.bands.min_variances)
         self.pure = memberships * sites.usable
-        """(classes, sites): the probability that a site is wholly of each class."""
+        """(classes, sites): each site's weight as a sample of each class, without blending."""
+        self.mixture = Mixture.start(*self._class_sums(), touches, problem.bands.min_variances)
         self._scores: list[float] = []
         self._path: list[tuple[Array, Array, float]] = []
         self.is_determined = True
@@ -81,6 +92,11 @@ class Fit:
         self.corrected = bias.corrected(sites.features, gains)
         self._terms = monomials(self.corrected)
         self._log_jacobian = -float(np.log(gains).mean()) * len(sites.features)
+
+    def _class_sums(self) -> tuple[Array, Array]:
+        """Each class's sums of monomials: of its values, and of the steps between neighbours."""
+        pair_weights = self.pure * self.pure.take(self.problem.following, axis=1)
+        return self.pure @ self._terms.T, pair_weights @ self.problem.step_terms.T
 
     @property
     def rounds(self) -> int:
@@ -133,8 +149,8 @@ class Fit:
             max_degree = self._first_degree + field_round // _ROUNDS_PER_DEGREE
             self._set_bias(self.problem.fields.fitted(self.bias, self.pure, means, covariances, seek_origin, max_degree))
         touches = touched_classes(neighbours)
-        pure_sums = self.pure @ self._terms.T
-        self.mixture = self.mixture.updated(responsibilities, touches, pure_sums, self.problem.bands.min_variances)
+        min_variances = self.problem.bands.min_variances
+        self.mixture = self.mixture.updated(responsibilities, touches, *self._class_sums(), min_variances)
         self.prior = self.prior.updated(self._first_prior, neighbours, sites.log_priors, conditionals, posteriors)
         self._scores.append(score)
         self._path = [*self._path[-_CALM_ROUNDS:], (self.mixture.means, self.corrected, self.prior.couplings.sum())]

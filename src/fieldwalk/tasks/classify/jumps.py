@@ -9,16 +9,15 @@ likelihood", IEEE Transactions on Pattern Analysis and Machine Intelligence 22, 
 """
 
 from collections.abc import Iterator
-from itertools import combinations
-from math import lgamma, log
+from math import lgamma
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import gammaln, log_expit
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.mcmc.jumps import Proposal, walk
-from fieldwalk.tasks.classify.mixture import moments
+from fieldwalk.tasks.classify.gaussians import moments, outer
 
 Atoms: TypeAlias = frozenset[int]
 Partition: TypeAlias = frozenset[Atoms]
@@ -35,35 +34,42 @@ class Partitions:
     """
 
     def __init__(self, sums: Array, noise: Array) -> None:
-        self._counts, self._sums, self._products = moments(sums, len(noise))
+        self._sums = sums
         self._noise = noise
-        self._centre = self._sums.sum(axis=0) / self._counts.sum()
-        centres = self._sums / self._counts[:, None]
+        counts, firsts, _ = moments(sums, len(noise))
+        self._total = counts.sum()
+        self._centre = firsts.sum(axis=0) / self._total
+        centres = firsts / counts[:, None]
         self._distances = np.square(centres[:, None] - centres).sum(axis=-1)
-        self._log_evidences: dict[Atoms, float] = {}
+        self._class_terms: dict[Atoms, float] = {}
 
-    def log_evidence(self, atoms: Atoms) -> float:
-        """One class's term: its values' likelihood under a normal-inverse-Wishart prior, and its Dirichlet factor."""
-        if atoms not in self._log_evidences:
-            members = sorted(atoms)
-            n_features = len(self._noise)
-            count = self._counts[members].sum()
-            mean = self._sums[members].sum(axis=0) / count
-            scatter = self._products[members].sum(axis=0) - count * np.outer(mean, mean)
-            shift = mean - self._centre
-            shrinkage = _MEAN_PRIOR_SITES / (_MEAN_PRIOR_SITES + count)
-            scale = (1 + count) * self._noise + scatter + count * shrinkage * np.outer(shift, shift)
-            freedom = n_features + 2
-            log_gammas = sum(lgamma((freedom + count - j) / 2) - lgamma((freedom - j) / 2) for j in range(n_features))
-            log_volumes = freedom * np.linalg.slogdet(self._noise)[1] - (freedom + count) * np.linalg.slogdet(scale)[1]
-            log_likelihood = log_gammas + (log_volumes + n_features * log(shrinkage)) / 2
-            self._log_evidences[atoms] = log_likelihood + lgamma(count + 1)
-        return self._log_evidences[atoms]
+    def _log_evidences(self, sums: Array) -> Array:
+        """For classes with these `sums`: the likelihood under a normal-inverse-Wishart prior, and Dirichlet's factor.
+
+        Every value is blurred by the noise, so that a class gains nothing by being narrower than that.
+        """
+        n_features = len(self._noise)
+        counts, firsts, products = moments(sums, n_features)
+        means = firsts / counts[:, None]
+        shifts = means - self._centre
+        shrinkages = _MEAN_PRIOR_SITES / (_MEAN_PRIOR_SITES + counts)
+        scatters = products - outer(firsts, means) + counts[:, None, None] * self._noise
+        scales = self._noise + scatters + outer(shifts, (counts * shrinkages)[:, None] * shifts)
+        freedom = n_features + 2
+        halves = (freedom - np.arange(n_features)) / 2
+        log_gammas = (gammaln(halves + counts[:, None] / 2) - gammaln(halves)).sum(axis=1)
+        log_volumes = freedom * np.linalg.slogdet(self._noise)[1] - (freedom + counts) * np.linalg.slogdet(scales)[1]
+        return log_gammas + (log_volumes + n_features * np.log(shrinkages)) / 2 + gammaln(counts + 1)
+
+    def _class_term(self, atoms: Atoms) -> float:
+        if atoms not in self._class_terms:
+            self._class_terms[atoms] = self._log_evidences(self._sums[sorted(atoms)].sum(axis=0, keepdims=True))[0]
+        return self._class_terms[atoms]
 
     def log_density(self, partition: Partition) -> float:
         n_classes = len(partition)
-        log_prior = lgamma(n_classes) - lgamma(self._counts.sum() + n_classes) - _CLASS_COST * n_classes
-        return log_prior + sum(map(self.log_evidence, sorted(partition, key=min)))
+        log_prior = lgamma(n_classes) - lgamma(self._total + n_classes) - _CLASS_COST * n_classes
+        return log_prior + sum(map(self._class_term, sorted(partition, key=min)))
 
     def _log_odds(self, atoms: list[int], first: int, second: int) -> Array:
         """That each atom goes with the `first` anchor in a split."""
@@ -72,7 +78,7 @@ class Partitions:
 
     def split_or_merge(self, partition: Partition, random: np.random.Generator) -> Proposal:
         """Choose two atoms as anchors. Split their class about them if they share one, and otherwise merge theirs."""
-        first, second = random.choice(len(self._counts), 2, replace=False).tolist()
+        first, second = random.choice(len(self._sums), 2, replace=False).tolist()
         first_class, second_class = (_class_of(partition, anchor) for anchor in (first, second))
         both = first_class | second_class
         others = sorted(both - {first, second})
@@ -90,7 +96,7 @@ class Partitions:
 
     def reassign(self, partition: Partition, random: np.random.Generator) -> Proposal | None:
         """Move one atom to another class. No class is emptied, so the move is its own reverse."""
-        atom = int(random.integers(len(self._counts)))
+        atom = int(random.integers(len(self._sums)))
         source = _class_of(partition, atom)
         targets = sorted(partition - {source}, key=min)
         if len(source) == 1 or not targets:
@@ -99,20 +105,28 @@ class Partitions:
         return Proposal(partition - {source, target} | {source - {atom}, target | {atom}})
 
     def walk(self, start: Partition, steps: int, random: np.random.Generator) -> Iterator[Partition]:
-        if len(self._counts) < 2:
+        if len(self._sums) < 2:
             return iter([start])
         return walk(self.log_density, start, [self.split_or_merge, self.reassign], steps, seed=random)
 
     def merged_greedily(self) -> list[Partition]:
         """A partition for each number of classes from 1 up, by making the best merge again and again."""
-
-        def gain(pair: tuple[Atoms, Atoms]) -> float:
-            return self.log_evidence(pair[0] | pair[1]) - self.log_evidence(pair[0]) - self.log_evidence(pair[1])
-
-        partitions = [frozenset(frozenset([atom]) for atom in range(len(self._counts)))]
-        while len(partitions[-1]) > 1:
-            first, second = max(combinations(sorted(partitions[-1], key=min), 2), key=gain)
-            partitions.append(partitions[-1] - {first, second} | {first | second})
+        classes = [frozenset([atom]) for atom in range(len(self._sums))]
+        sums = self._sums.copy()
+        terms = self._log_evidences(sums)
+        merged_terms = np.array([self._log_evidences(sums + row) for row in sums])
+        partitions = [frozenset(classes)]
+        while len(classes) > 1:
+            gains = merged_terms - terms - terms[:, None]
+            np.fill_diagonal(gains, -np.inf)
+            kept, gone = sorted(divmod(int(gains.argmax()), len(classes)))
+            classes[kept] |= classes.pop(gone)
+            sums[kept] += sums[gone]
+            terms[kept] = merged_terms[kept, gone]
+            merged_terms[kept] = merged_terms[:, kept] = self._log_evidences(sums + sums[kept])
+            rest = np.arange(len(sums)) != gone
+            sums, terms, merged_terms = sums[rest], terms[rest], merged_terms[np.ix_(rest, rest)]
+            partitions.append(frozenset(classes))
         return partitions[::-1]
 
 

@@ -10,7 +10,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import pieces
 from fieldwalk.imaging.pyramids import expand_blocks
 from fieldwalk.tasks.classify.fitting import Fit
-from fieldwalk.tasks.classify.mixture import monomials
+from fieldwalk.tasks.classify.gaussians import monomials
 from fieldwalk.tasks.classify.potts import LabelChain
 from fieldwalk.tasks.classify.sites import Scene, Sites
 from fieldwalk.tasks.images import filled

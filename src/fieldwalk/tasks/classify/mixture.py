@@ -13,45 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.tasks.classify.gaussians import class_moments, log_density_coefficients, outer
 
 _FRACTIONS = np.array([1, 3, 5, 7]) / 8  # The middles of four equal ranges of f
 _FRACTION_VARIANCE = 0.1**2  # Within a range. It is a little over a uniform's, so that the four overlap smoothly.
 _MIN_TAIL_SHARE = 1e-4
 _MAX_TAIL_SHARE = 0.05
 _START_TAIL_SHARE = 0.01
-_MIN_WEIGHT = 1e-6
 # Of the sites that touch both of a pair, the share that are blends: at the start; and the least, so that it can recover
 _START_BLENDED = 0.5
 _MIN_BLENDED = 0.01
 _MAX_BLEND_SHARE = 0.8  # Of a class. The rest keeps its mean tied to pixels.
-# A covariance is drawn this far towards the typical one. Then no class can collapse on a repeated or clipped value.
-_POOLING = 0.1
-_PRIOR_SITES = 2.0  # For each feature: the weight of the typical covariance in a class that has few sites
 _MIN_LOG_RATIO = -60.0  # Of a component's density to the largest. It keeps float32 clear of underflow.
-
-
-def monomials(features: Array) -> Array:
-    """1, each feature, and each product of two: a Gaussian's log density is linear in these."""
-    n_features, n_sites = features.shape
-    rows, columns = np.triu_indices(n_features)
-    terms = np.empty((1 + n_features + len(rows), n_sites))
-    terms[0] = 1
-    terms[1 : 1 + n_features] = features
-    for term, row, column in zip(terms[1 + n_features :], rows, columns):
-        np.multiply(features[row], features[column], out=term)
-    return terms
-
-
-def moments(sums: Array, n_features: int) -> tuple[Array, Array, Array]:
-    """Counts, sums and sums of outer products, from sums of `monomials` along the last axis."""
-    rows, columns = np.triu_indices(n_features)
-    products = np.empty((*sums.shape[:-1], n_features, n_features))
-    products[..., rows, columns] = products[..., columns, rows] = sums[..., 1 + n_features :]
-    return sums[..., 0], sums[..., 1 : 1 + n_features], products
-
-
-def _outer(first: Array, second: Array) -> Array:
-    return first[..., :, None] * second[..., None, :]
 
 
 class Mixture(NamedTuple):
@@ -68,16 +41,13 @@ class Mixture(NamedTuple):
     """The same for all classes, so that a far value goes to the nearest class and not to the widest."""
 
     @classmethod
-    def start(cls, features: Array, weights: Array, touches: Array, min_variances: Array) -> Mixture:
-        """From each site's (classes, sites) `weights`, and whether it `touches` each class."""
-        counts, sums, products = moments(weights @ monomials(features).T, len(features))
-        counts = np.maximum(counts, np.finfo(np.float32).eps)
-        means = sums / counts[:, None]
-        scatters = products - _outer(sums, means)
-        centre = sums.sum(axis=0) / counts.sum()
-        total = products.sum(axis=0) / counts.sum() - _outer(centre, centre) + np.diag(min_variances)
-        covariances = _pooled(scatters / counts[:, None, None], counts, min_variances)
-        shares = np.maximum(counts, 1) / counts.sum()
+    def start(cls, sums: Array, step_sums: Array, touches: Array, min_variances: Array) -> Mixture:
+        """From the sums that `class_moments` takes, and whether each site `touches` each class."""
+        counts = np.maximum(sums[:, 0], 1)
+        means, covariances = class_moments(sums, step_sums, counts, min_variances)
+        shares = counts / counts.sum()
+        shifts = means - shares @ means
+        total = np.tensordot(shares, covariances + outer(shifts, shifts), axes=1)
         blends = _bounded(_START_BLENDED * _border_shares(touches), shares)
         return cls(means, covariances, shares, blends, _START_TAIL_SHARE, total)
 
@@ -105,7 +75,7 @@ class Mixture(NamedTuple):
         return np.concatenate([pure, pure, blended.reshape(-1, len(pure))])
 
     def components(self) -> Components:
-        n_classes, n_features = self.means.shape
+        n_classes = len(self.means)
         fractions = self.fractions
         first, second = self.pairs.T
         blend_shares = np.repeat(self.blends[first, second] / len(_FRACTIONS), len(_FRACTIONS))
@@ -116,36 +86,28 @@ class Mixture(NamedTuple):
         covariances = np.tensordot(fractions, self.covariances, axes=1)
         covariances[n_classes : 2 * n_classes] = self.tail_covariance
         contrasts = np.repeat(self.means[first] - self.means[second], len(_FRACTIONS), axis=0)
-        covariances[2 * n_classes :] += _FRACTION_VARIANCE * _outer(contrasts, contrasts)
+        covariances[2 * n_classes :] += _FRACTION_VARIANCE * outer(contrasts, contrasts)
 
-        # log N(z; m, P⁻¹) = ½ log |P| − ½ mᵀPm + (Pm)ᵀz − ½ zᵀPz, less a constant
-        means = fractions @ self.means
-        precisions = np.linalg.inv(covariances)
-        linear = np.einsum("cij,cj->ci", precisions, means)
-        constant = np.log(shares) + (np.linalg.slogdet(precisions)[1] - (linear * means).sum(axis=1)) / 2
-        rows, columns = np.triu_indices(n_features)
-        quadratic = precisions[:, rows, columns] * np.where(rows == columns, -0.5, -1)
+        coefficients = log_density_coefficients(fractions @ self.means, covariances)
+        coefficients[:, 0] += np.log(shares)
         majorities = fractions.argmax(axis=1) == np.arange(n_classes)[:, None]
         return Components(
-            coefficients=np.column_stack([constant, linear, quadratic]),
+            coefficients=coefficients,
             loadings=(fractions / self.shares).T.astype(np.float32),
             majorities=majorities.astype(np.float32),
         )
 
-    def updated(self, responsibilities: Array, touches: Array, pure_sums: Array, min_variances: Array) -> Mixture:
-        """The M-step, from (components, sites) `responsibilities` and each class's weighted sums of `monomials`.
+    def updated(
+        self, responsibilities: Array, touches: Array, sums: Array, step_sums: Array, min_variances: Array
+    ) -> Mixture:
+        """The M-step, from (components, sites) `responsibilities`, and the sums that `class_moments` takes.
 
         `touches` is 1 where a site has a neighbour of a class. A blend counts only between its two classes, since
         elsewhere it would stand in for noise.
         """
-        n_classes, n_features = self.means.shape
+        n_classes = len(self.means)
         counts = responsibilities.sum(axis=1).astype(float)
-        weights, sums, products = moments(pure_sums, n_features)
-        is_seen = weights > _MIN_WEIGHT
-        weights = np.maximum(weights, _MIN_WEIGHT)
-        means = np.where(is_seen[:, None], sums / weights[:, None], self.means)
-        covariances = (products - _outer(sums, means) * is_seen[:, None, None]) / weights[:, None, None]
-
+        means, covariances = class_moments(sums, step_sums, counts[:n_classes], min_variances)
         total = counts.sum()
         shares = np.maximum(counts @ self.fractions, 1) / total
         blends = np.zeros_like(self.blends)
@@ -155,7 +117,7 @@ class Mixture(NamedTuple):
         tail_share = counts[n_classes : 2 * n_classes].sum() / total
         return self._replace(
             means=means,
-            covariances=_pooled(covariances, counts[:n_classes], min_variances),
+            covariances=covariances,
             shares=shares,
             blends=_bounded(np.maximum(blends, _MIN_BLENDED * _border_shares(touches)), shares),
             tail_share=float(np.clip(tail_share, _MIN_TAIL_SHARE, _MAX_TAIL_SHARE)),
@@ -206,14 +168,3 @@ def _bounded(blends: Array, shares: Array) -> Array:
     return np.where(scaled > np.finfo(np.float32).eps, scaled, 0)
 
 
-def _pooled(covariances: Array, counts: Array, min_variances: Array) -> Array:
-    """Covariances that are drawn towards the classes' geometric mean, which one very wide class cannot dominate."""
-    floor = np.diag(min_variances)
-    counts = np.maximum(counts, np.finfo(np.float32).eps)
-    own = covariances + floor
-    eigenvalues, eigenvectors = np.linalg.eigh(own)
-    logarithms = eigenvectors * np.log(np.maximum(eigenvalues, min_variances.min()))[:, None] @ eigenvectors.mT
-    eigenvalues, eigenvectors = np.linalg.eigh(np.average(logarithms, axis=0, weights=counts))
-    typical = eigenvectors * np.exp(eigenvalues) @ eigenvectors.T
-    trust = (1 - _POOLING) * counts / (counts + _PRIOR_SITES * len(floor))
-    return typical + trust[:, None, None] * (own - typical)

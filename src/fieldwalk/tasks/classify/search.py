@@ -1,5 +1,6 @@
 """Choosing among fits: from several starts for a given number of classes, and among numbers of classes."""
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from math import log
 
@@ -14,12 +15,12 @@ from fieldwalk.tasks.classify.bias import Basis, Bias, BiasFitter
 from fieldwalk.tasks.classify.labelling import labelling_seconds
 from fieldwalk.tasks.classify.sites import Scene
 from fieldwalk.tasks.classify.fitting import Fit, Problem
-from fieldwalk.tasks.classify.slopes import bias_from_slopes
+from fieldwalk.tasks.classify.first_fields import FirstFields
 from fieldwalk.tasks.classify.starts import Starts
 
 MAX_AUTO_CLASSES = 24
 
-_MAX_SITES = 80_000  # More would fix the means and the field better than a real picture follows the model.
+_MAX_SITES = 40_000  # More would fix the means and the field better than a real picture follows the model.
 _MIN_SITES = 4000
 _SITES_PER_SECOND = 200_000  # Roughly, for a whole fit
 _LABELLING_MARGIN = 3  # The time that is kept for labelling, over the least that it needs
@@ -52,7 +53,8 @@ class Search:
         sites = scene.sample(bands, affordable, run.random)
         basis = Basis(scene.live.shape, scene.spacing)
         fields = BiasFitter(basis, scene.spacing, sites.pixels, sites.features, bands.zero)
-        self._problem = Problem(sites, bands, fields, scene.spacing, fits_bias)
+        self._problem = Problem.of(sites, bands, fields, scene.spacing, fits_bias)
+        self._scene = scene
         self._run = run
         self._fits: dict[int, Fit] = {}
 
@@ -63,33 +65,44 @@ class Search:
     def _starts_under(self, bias: Bias) -> tuple[Bias, Starts]:
         sites = self._problem.sites
         corrected = bias.corrected(sites.features, self._problem.fields.gains(bias))
-        return bias, Starts(sites, corrected, self._run.random)
+        return bias, Starts(sites, corrected, self._problem.following, self._run.random)
 
     @cached_property
     def _flat(self) -> tuple[Bias, Starts]:
         return self._starts_under(self._problem.fields.no_bias(self._problem.bands.n_fields))
 
     @cached_property
+    def _first_fields(self) -> FirstFields:
+        return FirstFields(self._scene, self._problem.bands, self._problem.fields.basis, self._run.random)
+
+    @cached_property
     def _sloped(self) -> tuple[Bias, Starts]:
-        sites, bands, fields, *_ = self._problem
-        if not self._problem.fits_bias:
-            return self._flat
-        return self._starts_under(bias_from_slopes(sites, fields, bands.n_fields, self._run.random))
+        return self._starts_under(self._first_fields.from_slopes()) if self._problem.fits_bias else self._flat
+
+    def _labellings(self, n_classes: int, fits_bias: bool) -> Iterator[tuple[Bias, Array]]:
+        """First labellings, and the bias under which each was found. The most promising is first."""
+        if fits_bias and not self._is_late():
+            bias, starts = self._starts_under(self._first_fields.from_clusters(n_classes, self._sloped[0]))
+            yield bias, starts.by_k_means(n_classes)
+            bias, starts = self._sloped
+        else:
+            bias, starts = self._flat
+        yield bias, starts.by_k_means(n_classes)
+        yield bias, starts.by_merging(n_classes)
 
     def _first_fits(self, n_classes: int, fits_bias: bool) -> list[Fit]:
         """One for each start that is unlike the others."""
-        labellings = [(self._flat[0], self._flat[1].by_k_means(n_classes))]
-        if not self._is_late():
-            bias, starts = self._sloped if fits_bias else self._flat
-            for method in (starts.by_k_means, starts.by_merging):
-                labels = method(n_classes)
-                if not any(_are_alike(labels, earlier, n_classes) for _, earlier in labellings):
-                    labellings.append((bias, labels))
+        labellings: list[tuple[Bias, Array]] = []
+        for bias, labels in self._labellings(n_classes, fits_bias):
+            if not any(_are_alike(labels, earlier, n_classes) for _, earlier in labellings):
+                labellings.append((bias, labels))
+            if self._is_late():
+                break
 
         log_priors = self._problem.sites.log_priors if n_classes > 1 else None
         weighted = [(bias, _memberships(labels, n_classes, log_priors)) for bias, labels in labellings]
         if log_priors is not None and not self._is_late():
-            weighted.append((labellings[-1][0], np.exp(log_priors)))
+            weighted.append((labellings[0][0], np.exp(log_priors)))
         problem = self._problem._replace(sites=self._problem.sites._replace(log_priors=log_priors), fits_bias=fits_bias)
         return [Fit(problem, memberships, bias, draw_key(self._run.random)) for bias, memberships in weighted]
 

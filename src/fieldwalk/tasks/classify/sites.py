@@ -10,14 +10,14 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pyramids import block_means
 from fieldwalk.imaging.ranges import robust_range
 from fieldwalk.imaging.tiling import Window
-from fieldwalk.models.contrast import Offset
+from fieldwalk.models.contrast import Offset, edge_ends
 from fieldwalk.models.neighbours import axis_offsets
 from fieldwalk.tasks.classify.bands import Bands
 
 PRIOR_FLOOR = 1e-3
 """Added to an atlas's probabilities, since no atlas is aligned so well that its zeros are certain."""
 
-_TILE_PIXELS = 512  # Smaller tiles cover the picture more evenly, and cut more of their pixels' edges.
+_TILE_PIXELS = 216  # Smaller tiles cover the picture more evenly, and cut more of their pixels' edges.
 _UNUSUAL_TILES = 12
 _SEARCHED_PIXELS = 50_000
 _THICK = 2  # An axis whose spacing is this many times the finest runs across slices.
@@ -37,6 +37,17 @@ class Sites(NamedTuple):
     """(classes, sites)."""
     offsets: list[Offset]
     """From a site to its neighbours."""
+
+    def following(self, spacing: list[float]) -> Array:
+        """The number of each site's next neighbour along the finest axis, or −1 if either is not usable."""
+        numbers = np.full(self.live.shape, -1)
+        numbers[self.live] = np.where(self.usable, np.arange(len(self.usable)), -1)
+        lengths = np.where(np.greater(self.live.shape, 1), spacing, np.inf)
+        finest = len(lengths) - 1 - int(lengths[::-1].argmin())
+        first, second = edge_ends(axis_offsets(len(lengths))[finest])
+        following = np.full(self.live.shape, -1)
+        following[first] = numbers[second]
+        return np.where(self.usable, following[self.live], -1)
 
 
 class Scene(NamedTuple):

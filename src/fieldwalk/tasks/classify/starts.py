@@ -7,9 +7,8 @@ from scipy import ndimage
 from scipy.cluster.vq import vq
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.contrast import edge_ends
 from fieldwalk.tasks.classify.jumps import Partitions, classes_of_atoms
-from fieldwalk.tasks.classify.mixture import monomials
+from fieldwalk.tasks.classify.gaussians import monomials
 from fieldwalk.tasks.classify.sites import Sites
 
 _WINDOW = 3
@@ -49,13 +48,12 @@ def k_means(points: Array, count: int, random: np.random.Generator, restarts: in
 
 
 class Starts:
-    """Ways to label `sites` whose features, less any bias, are `features`."""
+    """Ways to label `sites` whose features, less any bias, are `features`, given each one's `following` neighbour."""
 
-    def __init__(self, sites: Sites, features: Array, random: np.random.Generator) -> None:
+    def __init__(self, sites: Sites, features: Array, following: Array, random: np.random.Generator) -> None:
         self._sites = sites
+        self._following = following
         self._random = random
-        self._usable = np.zeros_like(sites.live)
-        self._usable[sites.live] = sites.usable
         # Windows do not reach across thick slices.
         in_plane = np.any([offset for offset in sites.offsets if np.count_nonzero(offset) > 1], axis=0)
         self._reaches = in_plane if in_plane.any() else np.ones(sites.live.ndim, bool)
@@ -75,11 +73,8 @@ class Starts:
 
     def _whitened(self, features: Array) -> tuple[Array, float]:
         """The features in units of the differences between neighbours, and the neighbours' greatest correlation."""
-        numbers = np.full(self._usable.shape, -1)
-        numbers[self._usable] = np.flatnonzero(self._sites.usable)
-        first, second = edge_ends(self._sites.offsets[np.flatnonzero(self._reaches)[-1]])
-        paired = self._usable[first] & self._usable[second]
-        differences = features[:, numbers[first][paired]] - features[:, numbers[second][paired]]
+        paired = self._following >= 0
+        differences = features[:, self._following[paired]] - features[:, paired]
         covariance = differences @ differences.T / max(2 * differences.shape[1], 1)
         factor = np.linalg.cholesky(covariance + _MIN_VARIANCE * np.eye(len(features)))
         centred = features - features[:, self._sites.usable].mean(axis=1, keepdims=True)
@@ -91,7 +86,7 @@ class Starts:
         return np.where(self._reaches, side, 1).tolist()
 
     def _window_sums(self, values: Array) -> Array:
-        grid = np.zeros(self._usable.shape)
+        grid = np.zeros(self._sites.live.shape)
         grid[self._sites.live] = values
         window = self._window(_WINDOW)
         return ndimage.uniform_filter(grid, window, mode="constant")[self._sites.live] * np.prod(window)
@@ -120,7 +115,7 @@ class Starts:
         if not self._is_coherent:
             return usable
         is_whole = usable & (self._counts > np.median(self._counts) - 0.5)
-        grid = np.full(self._usable.shape, np.inf)
+        grid = np.full(self._sites.live.shape, np.inf)
         grid[self._sites.live] = np.where(is_whole, self._variances, np.inf)
         least = ndimage.minimum_filter(grid, self._window(_FLAT_REACH))[self._sites.live]
         return is_whole & (self._variances <= _MAX_FLAT_VARIANCE * least)
