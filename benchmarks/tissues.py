@@ -127,7 +127,10 @@ def whole_brain():
     inside = truth >= 0
     n4_seconds, atropos_seconds, labels = by_ants(image, inside, WHOLE_BRAIN_COUPLING)
     fw.classify(image[::4, ::4, ::4], TISSUES)
-    rows = [("N4", f"{n4_seconds:.1f}", ""), ("Then Atropos", f"{atropos_seconds:.1f}", f"{_accuracy(labels, truth):.3f}")]
+    rows = [
+        ("N4", f"{n4_seconds:.1f}", ""),
+        ("Then Atropos", f"{atropos_seconds:.1f}", f"{_accuracy(labels, truth):.3f}"),
+    ]
     for name, threads in (("`classify`", None), ("`classify`, one thread", 1)):
         seconds, result = timed(partial(fw.classify, image, TISSUES, mask=inside, threads=threads), repeats=2)
         rows.append((name, f"{seconds:.2f}", f"{_accuracy(result.labels, truth):.3f}"))

@@ -29,7 +29,14 @@ _AMPLITUDES = np.geomspace(1e-3, 1e3, 25)  # Tried for the prior, in units of th
 _CELL_ERRORS = np.geomspace(1e-3, 30, 40)  # Likewise
 _MEDIAN_SQUARE = 0.455  # Of a standard normal
 _DEGREES_OF_FREEDOM = 4  # Of the cells' errors. Their tails are heavy, since some cells hold another structure.
-_ORIGIN_DEPTHS = (0, 0.25, 0.6, 1.5, 4, 20)  # Tried below the darkest class, in ranges of the means. The last is a shift.
+_ORIGIN_DEPTHS = (
+    0,
+    0.25,
+    0.6,
+    1.5,
+    4,
+    20,
+)  # Tried below the darkest class, in ranges of the means. The last is a shift.
 
 
 class Basis:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -100,7 +101,9 @@ def classify(
         values = channels_last(array, "image", ndim, channel_axis)
         n_pixels = values.size // values.shape[-1]
         check_size(n_pixels, count or MAX_AUTO_CLASSES)
-        check_memory(n_pixels * (_BYTES_PER_PIXEL + _BYTES_PER_CLASS * (count or 2)), f"an image of shape {array.shape}")
+        check_memory(
+            n_pixels * (_BYTES_PER_PIXEL + _BYTES_PER_CLASS * (count or 2)), f"an image of shape {array.shape}"
+        )
         valid = valid_pixels(image, mask, "image", ndim, channel_axis)
         check_finite(values, "image", valid)
         lengths = edge_lengths(axis_offsets(ndim), spacing, ndim)
@@ -108,54 +111,63 @@ def classify(
 
         # A blank background has no noise and no bias, so it takes no part in the fit even where it is a class.
         blank = blank_background(values, valid)
-        live = valid if blank is None else valid & ~blank
+        live = valid & ~blank
         blank_class = None
-        if atlas is not None and blank is not None:
+        if atlas is not None and blank.any():
             blank_class = background_prior(atlas, blank, live)
             atlas = atlas if blank_class is None else np.delete(atlas, blank_class, axis=-1)
         scene, window = Scene.cropped(values, live, atlas, lengths)
         search = Search(scene, count, bias, run)
+        blank_is_class = blank_class is not None
         if atlas is not None:
             count = atlas.shape[-1]
-        elif blank is not None and count != 1 and (mask is not None or not search.needs_all(count)):
-            blank_class = 0
-            count = count and count - 1
+        elif blank.any() and count != 1 and (mask is not None or not search.needs_all(count)):
+            blank_is_class = True
+            count = None if count is None else count - 1
         fit = search.best(count)
 
         estimates = Estimates.of(fit, scene)
         order = rising_order(estimates.means) if atlas is None else np.arange(fit.n_classes)
-        estimates = estimates.in_order(order)
         gains = gains_on_grid(fit, scene.live.shape)
-        inner, step = class_probabilities(scene, fit, gains, order, run)
-        labels = _placed(inner.argmax(axis=-1).astype(np.int32), window, live, -1)
-        probabilities = _placed(inner, window, None if inner.shape[:-1] == live.shape else live, 0)
-
-        background = None if blank is None else values[np.unravel_index(blank.argmax(), blank.shape)].astype(float)
-        if blank_class is not None and background is not None:
-            if atlas is None:
-                blank_class = int(rising_order(np.vstack([background, estimates.means])).argmin())
-            estimates = estimates.with_class(blank_class, background)
-            labels = np.where(blank, np.int32(blank_class), labels + (labels >= blank_class))  # type: ignore[arg-type]
-            probabilities = np.insert(probabilities, blank_class, blank, axis=-1)  # type: ignore[arg-type]
-            background = None
-
-        if search.was_cut_short or search.is_thinned or step > 1:
-            run.give_up()
-        stopped = run.warn_if_cut_short(reduced_answer(step))
-        return Classification(
-            labels=labels,
-            probabilities=probabilities,
-            means=estimates.means,
-            covariances=estimates.covariances,
+        probabilities, step = class_probabilities(scene, fit, gains, order, run)
+        result = Classification(
+            labels=_placed(probabilities.argmax(axis=-1).astype(np.int32), window, live, -1),
+            probabilities=np.pad(probabilities, _margins(window, live.shape)),
+            means=estimates.means[order],
+            covariances=estimates.covariances[order],
             couplings=dict(zip(scene.offsets, fit.prior.couplings.tolist())),
             fields=_placed(_fields_by_band(gains, fit), window, live, 1),
             bias_origin=estimates.origins,
-            valid=labels >= 0,
-            background=None if background is None else tuple(background.tolist()),
-            stopped=stopped if stopped == "time_limit" else fit.stopped,
+            valid=live,
+            background=None,
+            stopped=fit.stopped,
             picture=values,
             channel_axis=None if array.ndim == ndim else -1 if channel_axis is None else channel_axis,
         )
+        if blank.any():
+            result = _with_background(result, blank, blank_is_class, blank_class)
+        if search.was_cut_short or search.is_thinned or step > 1:
+            run.give_up()
+        if run.warn_if_cut_short(reduced_answer(step)) == "time_limit":
+            result = replace(result, stopped="time_limit")
+        return result
+
+
+def _with_background(result: Classification, blank: Array, is_class: bool, label: int | None) -> Classification:
+    """With the `blank` pixels noted as no data, or made a class. By default its `label` is its place among the means."""
+    value = result.picture[np.unravel_index(blank.argmax(), blank.shape)].astype(float)
+    if not is_class:
+        return replace(result, background=tuple(value.tolist()))
+    if label is None:
+        label = int(rising_order(np.vstack([value, result.means])).argmin())
+    return replace(
+        result,
+        labels=np.where(blank, np.int32(label), result.labels + (result.labels >= label)),
+        probabilities=np.insert(result.probabilities, label, blank, axis=-1),
+        means=np.insert(result.means, label, value, axis=0),
+        covariances=np.insert(result.covariances, label, 0, axis=0),
+        valid=result.valid | blank,
+    )
 
 
 def _fields_by_band(gains: Array, fit: Fit) -> Array:
@@ -165,10 +177,13 @@ def _fields_by_band(gains: Array, fit: Fit) -> Array:
     return fields if len(gains) == 1 else np.where(field_of_band >= 0, fields[..., field_of_band], np.float32(1))
 
 
-def _placed(values: Array, window: Window, live: Array | None, no_data: float) -> Array:
+def _margins(window: Window, shape: tuple[int, ...]) -> list[tuple[int, int]]:
+    """Round a window, for an array with one more axis."""
+    return [*((part.start, size - part.stop) for part, size in zip(window, shape)), (0, 0)]
+
+
+def _placed(values: Array, window: Window, live: Array, no_data: float) -> Array:
     """`values` over a window, in the whole picture. It is `no_data` wherever that is not `live`."""
-    if live is None:
-        return values
     whole = np.full(live.shape + values.shape[live.ndim :], no_data, values.dtype)
     inside = live[window]
     np.copyto(whole[window], values, where=inside if values.ndim == live.ndim else inside[..., None])

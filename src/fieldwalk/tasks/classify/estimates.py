@@ -37,14 +37,6 @@ class Estimates(NamedTuple):
         covariances = np.array([_covariance(values, mean, row) for mean, row in zip(means, weights)])
         return cls(means, covariances, origins)
 
-    def with_class(self, place: int, value: Array) -> Estimates:
-        """With one more class, of one exact `value`."""
-        means = np.insert(self.means, place, value, axis=0)
-        return self._replace(means=means, covariances=np.insert(self.covariances, place, 0, axis=0))
-
-    def in_order(self, order: Array) -> Estimates:
-        return self._replace(means=self.means[order], covariances=self.covariances[order])
-
 
 def _covariance(values: Array, mean: Array, weights: Array) -> Array:
     members = weights > np.finfo(np.float32).eps * weights.max()

@@ -24,6 +24,7 @@ _REACHES = (0.02, 0.05)  # Of a pair, as shares of the scene. Longer ones see mo
 _SLOPE_STEPS = 6
 _CUTOFF = 4.0  # Of Tukey's biweight, in median absolute residuals
 _CLUSTERING_DEGREES = (1,) * 5 + (2,) * 5 + (3,) * 6  # At each step
+_CLEARLY_LESS = 0.8  # A field can lower the error a little by taking in some anatomy.
 
 
 class FirstFields:
@@ -92,14 +93,16 @@ class FirstFields:
         nearby = [self._features_at(self._places + step[:, None]) for step in (*steps, *-steps)]
         sums = self._features + sum(features * found for features, found in nearby)
         levers = sums / (1 + sum(found for _, found in nearby)) - self._none.origins[:, None]
-        fits = [self._alternated(levers, n_classes, start) for start in (self._none, other)]
-        return min(fits, key=lambda fit: fit[0])[1]
+        plain_error, plain = self._alternated(levers, n_classes, self._none)
+        other_error, refined = self._alternated(levers, n_classes, other)
+        return refined if other_error < _CLEARLY_LESS * plain_error else plain
 
     def _alternated(self, levers: Array, n_classes: int, start: Bias) -> tuple[float, Bias]:
         """The mean square error of `levers` ≈ gain · centre, and the field, after refitting each in turn."""
         coefficients = start.coefficients[:, self._used]
         degrees = self._basis.degrees[self._used].sum(axis=1)
         gains = np.maximum(1 + coefficients @ self._design.T, _MIN_GAIN)
+        first_degree = degrees[coefficients.any(axis=0)].max(initial=0)
         centres = k_means((levers / gains).T, n_classes, self._random)
         for degree in _CLUSTERING_DEGREES:
             corrected = levers / gains
@@ -107,13 +110,13 @@ class FirstFields:
             sizes = np.bincount(labels).clip(1)
             centres = np.column_stack([np.bincount(labels, feature) for feature in corrected]) / sizes[:, None]
             expected = centres.T[:, labels]
-            residuals = levers - gains * expected
-            error = float(np.square(residuals).mean())
-            free = degrees <= degree
+            error = float(np.square(levers - gains * expected).mean())
+            free = degrees <= max(degree, first_degree)
             design = self._design[:, free]
             for row, group in zip(coefficients, start.groups):
                 strengths = np.square(expected[group]).sum(axis=0)
-                row[free] += _ridge(design, strengths, (expected * residuals)[group].sum(axis=0), error)
+                targets = (expected * (levers - expected))[group].sum(axis=0)
+                row[free] = _ridge(design, strengths, targets, error)
             coefficients[:, 0] -= coefficients @ self._design.mean(axis=0)  # The mean gain stays 1.
             gains = np.maximum(1 + coefficients @ self._design.T, _MIN_GAIN)
         every = start.coefficients.copy()

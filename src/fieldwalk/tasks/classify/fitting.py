@@ -17,8 +17,8 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.tasks.classify.bands import Bands
 from fieldwalk.tasks.classify.bias import Bias, BiasFitter
-from fieldwalk.tasks.classify.mixture import Mixture
 from fieldwalk.tasks.classify.gaussians import monomials
+from fieldwalk.tasks.classify.mixture import Mixture
 from fieldwalk.tasks.classify.potts import LabelChain, Prior, interior_weights, touched_classes
 from fieldwalk.tasks.classify.sites import Sites
 
@@ -62,7 +62,7 @@ class Fit:
         sites = problem.sites
         self.problem = problem
         self.n_classes = len(memberships)
-        self.prior = self._first_prior = Prior.start(self.n_classes, sites.offsets, problem.spacing)
+        self.prior = self._first_prior = Prior.start(sites.offsets, problem.spacing, sites.log_priors is not None)
         self._set_bias(bias)
         # A flexible field could explain a corner that is labelled wrongly, so the degree rises step by step.
         self._first_degree = problem.fields.basis.degrees[bias.coefficients.any(axis=0)].sum(axis=1).max(initial=1)
@@ -125,17 +125,25 @@ class Fit:
         is_coupling_calm = abs(coupling - old_coupling) < _COUPLING_TOLERANCE * (coupling + 1)
         return bool(max(mean_shift, field_shift) < _TOLERANCE and is_coupling_calm)
 
+    def _log_priors(self, sites: Sites) -> Array:
+        return np.log(self.mixture.shares, dtype=np.float32)[:, None] if sites.log_priors is None else sites.log_priors
+
+    def costs(self, sites: Sites, likelihoods: Array) -> Array:
+        """The unary costs of any sites of the scene."""
+        return -np.log(likelihoods) - self.prior.site_weight * self._log_priors(sites)
+
     def advance(self, pool: WorkerPool) -> None:
         """Make one round."""
         sites = self.problem.sites
         components = self.mixture.components()
         densities, log_scales = components.densities(self._terms, sites.usable)
         likelihoods = components.loadings @ densities
-        self._chain.set_costs(-np.log(likelihoods) - self.prior.site_terms(sites.log_priors))
+        self._chain.set_costs(self.costs(sites, likelihoods))
         self._chain.sweep(self.prior.couplings, _SWEEPS_PER_ROUND, pool)
 
         neighbours = self._chain.neighbours()
-        conditionals = self.prior.conditionals(neighbours, sites.log_priors)
+        log_priors = self._log_priors(sites)
+        conditionals = self.prior.conditionals(neighbours, log_priors)
         evidences = (conditionals * likelihoods).sum(axis=0)
         posteriors = conditionals * likelihoods / evidences
         responsibilities = components.responsibilities(densities, likelihoods, posteriors * sites.usable)
@@ -147,10 +155,12 @@ class Fit:
             seek_origin = field_round % _ROUNDS_PER_ORIGIN == 0
             means, covariances = self.mixture.means, self.mixture.covariances
             max_degree = self._first_degree + field_round // _ROUNDS_PER_DEGREE
-            self._set_bias(self.problem.fields.fitted(self.bias, self.pure, means, covariances, seek_origin, max_degree))
+            self._set_bias(
+                self.problem.fields.fitted(self.bias, self.pure, means, covariances, seek_origin, max_degree)
+            )
         touches = touched_classes(neighbours)
         min_variances = self.problem.bands.min_variances
         self.mixture = self.mixture.updated(responsibilities, touches, *self._class_sums(), min_variances)
-        self.prior = self.prior.updated(self._first_prior, neighbours, sites.log_priors, conditionals, posteriors)
+        self.prior = self.prior.updated(self._first_prior, neighbours, log_priors, posteriors)
         self._scores.append(score)
         self._path = [*self._path[-_CALM_ROUNDS:], (self.mixture.means, self.corrected, self.prior.couplings.sum())]

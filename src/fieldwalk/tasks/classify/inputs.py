@@ -60,11 +60,12 @@ def read_priors(priors: ArrayLike, classes: int | None, valid: Array) -> Array:
     return maps
 
 
-def blank_background(values: Array, valid: Array) -> Array | None:
-    """The valid pixels of a background with one exact value, as skull-stripping and reprojection leave, if any.
+def blank_background(values: Array, valid: Array) -> Array:
+    """True at the valid pixels of any background with one exact value, as skull-stripping and reprojection leave.
 
     Its value is the commonest on the array's faces. It has no noise, while the rest of the picture has.
     """
+    nothing = np.zeros_like(valid)
     faces = [
         (np.moveaxis(values, axis, 0)[end], np.moveaxis(valid, axis, 0)[end])
         for axis in range(valid.ndim)
@@ -73,23 +74,23 @@ def blank_background(values: Array, valid: Array) -> Array | None:
     ]
     outermost = np.concatenate([face[has_data] for face, has_data in faces] or [values[valid]])
     if not len(outermost):
-        return None
+        return nothing
     _, first_places, counts = np.unique(outermost[:, 0], return_index=True, return_counts=True)
     min_size = _MIN_BLANK_SHARE * np.count_nonzero(valid)
     blank = valid.copy()
     for band, level in enumerate(outermost[first_places[counts.argmax()]]):
         blank &= values[..., band] == level
         if np.count_nonzero(blank) < min_size:
-            return None
+            return nothing
 
     first, second = edge_ends(axis_offsets(valid.ndim)[int(np.argmax(valid.shape))])
     touching = np.count_nonzero(blank[first] | blank[second])
     if np.count_nonzero(blank[first] & blank[second]) < _MIN_BLANK_FLATNESS * touching:
-        return None
+        return nothing
     foreground = valid & ~blank
     pairs = foreground[first] & foreground[second]
     equal = pairs & (values[first] == values[second]).all(axis=-1)
-    return blank if np.count_nonzero(equal) < _MAX_FOREGROUND_FLATNESS * np.count_nonzero(pairs) else None
+    return blank if np.count_nonzero(equal) < _MAX_FOREGROUND_FLATNESS * np.count_nonzero(pairs) else nothing
 
 
 def background_prior(priors: Array, blank: Array, foreground: Array) -> int | None:

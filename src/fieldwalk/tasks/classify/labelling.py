@@ -17,8 +17,8 @@ from fieldwalk.tasks.images import filled
 
 _CHUNK_VALUES = 2**18  # Densities that are worked out at once, so that they stay in the cache
 _MAX_WARM_UP = 64
-_SETTLED_ENERGY = 0.003  # For each site: the fall in one sweep below which the chain is warm
-_MIN_SWEEPS = 8
+_SETTLED_ENERGY = 0.01  # For each site: the fall in one sweep below which the chain is warm
+_MIN_SWEEPS = 5
 _MAX_SWEEPS = 64
 _SWEEP_EFFORT = 1e8  # A small picture gets more sweeps, up to this much work.
 # In rough nanoseconds for a site: both passes over its densities, and for each of its components and classes
@@ -66,9 +66,6 @@ class _Labelling:
         corrected = self._fit.bias.corrected(sites.features, self._gains.take(sites.pixels, axis=1))
         return sites, self._components.densities(monomials(corrected), sites.usable)[0]
 
-    def _costs(self, sites: Sites, likelihoods: Array) -> Array:
-        return -np.log(likelihoods) - self._fit.prior.site_terms(sites.log_priors)
-
     def probabilities(self, order: Array, run: Run) -> Array:
         components = self._components
         shape = self._scene.live.shape
@@ -77,7 +74,7 @@ class _Labelling:
 
         def set_costs(chunk: slice) -> None:
             sites, densities = self._densities(chunk)
-            costs = self._costs(sites, components.loadings @ densities)
+            costs = self._fit.costs(sites, components.loadings @ densities)
             chain.set_costs(costs, chunk)
             chain.set_labels(costs.argmin(axis=0), chunk)
 
@@ -87,7 +84,7 @@ class _Labelling:
             if was_sampled:
                 marginals = chain.tally(chunk).T
             else:
-                costs = self._costs(sites, likelihoods)
+                costs = self._fit.costs(sites, likelihoods)
                 marginals = np.exp(costs.min(axis=0) - costs)
             majorities = components.majorities[order] @ components.responsibilities(densities, likelihoods, marginals)
             majorities /= majorities.sum(axis=0)

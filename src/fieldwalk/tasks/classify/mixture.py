@@ -166,5 +166,3 @@ def _bounded(blends: Array, shares: Array) -> Array:
     room = _MAX_BLEND_SHARE * shares / np.maximum(blended, _MAX_BLEND_SHARE * shares)
     scaled = blends * np.minimum.outer(room, room)
     return np.where(scaled > np.finfo(np.float32).eps, scaled, 0)
-
-

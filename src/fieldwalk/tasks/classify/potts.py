@@ -1,6 +1,8 @@
 """The prior on the labels, its estimation, and the chain that samples them.
 
-−log P(x) = Σᵢⱼ βᵢⱼ [xᵢ ≠ xⱼ] − Σᵢ (α[xᵢ] + γ log atlasᵢ[xᵢ]) + a constant, with one coupling β for each direction.
+−log P(x) = Σᵢⱼ βᵢⱼ [xᵢ ≠ xⱼ] − γ Σᵢ log πᵢ(xᵢ) + a constant, with one coupling β for each direction. π is an atlas, or
+else the classes' shares. Classes have no free weights: those would favour a thin class, to make up for its borders,
+and it would then spread through its neighbours' bulk.
 """
 
 from __future__ import annotations
@@ -22,84 +24,62 @@ from fieldwalk.models.pairwise import Potts
 MAX_COUPLING = 4.0  # Where no pixel differs from all its neighbours, the estimate would grow without end.
 
 _START_TOTAL_COUPLING = 2.0  # Over all directions. It is near the point at which a Potts model orders.
-# An atlas is trusted no more than it says. With no least weight, it could not part classes that look alike.
-_MIN_ATLAS_WEIGHT = 0.25
-_MAX_ATLAS_WEIGHT = 1.0
+_MIN_ATLAS_WEIGHT = 0.25  # With none, an atlas could not part classes that look alike.
+_MAX_SITE_WEIGHT = 1.0  # π is trusted no more than it says.
 _PRIOR_PRECISION = 1.0  # Of each parameter about its start
 _ISOLATED = 0.15  # The fourth root of the weight of a site that has no neighbour of its class
+_MAX_COUNTED_SITES = 20_000  # In estimating β and γ
 _MAX_STEP = 0.5  # Newton's quadratic holds for about this far.
 
 
 class Prior(NamedTuple):
-    log_weights: Array
-    """α."""
     couplings: Array
     """β, in the order of the offsets."""
-    atlas_weight: float
+    site_weight: float
     """γ."""
 
     @classmethod
-    def start(cls, n_classes: int, offsets: list[Offset], spacing: list[float]) -> Prior:
+    def start(cls, offsets: list[Offset], spacing: list[float], has_atlas: bool) -> Prior:
         closeness = 1 / np.array(edge_lengths(offsets, spacing, len(spacing)))
-        return cls(np.zeros(n_classes), _START_TOTAL_COUPLING * closeness / closeness.sum(), _MAX_ATLAS_WEIGHT)
+        return cls(_START_TOTAL_COUPLING * closeness / closeness.sum(), _MAX_SITE_WEIGHT if has_atlas else 0.0)
 
-    def site_terms(self, log_priors: Array | None) -> Array:
-        """α + γ log atlas, which broadcasts to (classes, sites)."""
-        terms = self.log_weights.astype(np.float32)[:, None]
-        return terms if log_priors is None else terms + np.float32(self.atlas_weight) * log_priors
-
-    def conditionals(self, neighbours: Array, log_priors: Array | None) -> Array:
+    def conditionals(self, neighbours: Array, log_priors: Array) -> Array:
         """(classes, sites): the probability of each label, given the `neighbours` alone."""
         logits = np.tensordot(self.couplings.astype(np.float32), neighbours, axes=1)
-        logits += self.site_terms(log_priors)
+        logits += self.site_weight * log_priors
         logits -= logits.max(axis=0)
         odds = np.exp(logits, out=logits)
         return np.divide(odds, odds.sum(axis=0), out=odds)
 
-    def updated(
-        self, start: Prior, neighbours: Array, log_priors: Array | None, conditionals: Array, posteriors: Array
-    ) -> Prior:
+    def updated(self, start: Prior, neighbours: Array, log_priors: Array, posteriors: Array) -> Prior:
         """One Newton step on Besag's pseudo-likelihood, in which the labels have the given `posteriors`."""
-        n_classes = len(conditionals)
-        n_offsets = len(neighbours)
-        terms = neighbours if log_priors is None else np.concatenate([neighbours, log_priors[None]])
-        flat_terms = terms.reshape(len(terms), -1)
-        surprises = posteriors - conditionals
-        gradient = np.concatenate([surprises.sum(axis=1), flat_terms @ surprises.ravel()])
+        some = slice(None, None, posteriors.shape[1] // _MAX_COUNTED_SITES + 1)
+        terms = np.concatenate([neighbours[..., some], np.broadcast_to(log_priors, posteriors.shape)[None, :, some]])
+        conditionals = self.conditionals(terms[:-1], terms[-1])
+        terms -= (terms * conditionals).sum(axis=1, keepdims=True)
+        deviations = terms.reshape(len(terms), -1)
 
-        # The curvature is the covariance, under the conditionals, of the indicators of the classes and the terms.
-        weighted = terms * conditionals
-        expected = np.concatenate([conditionals, weighted.sum(axis=1)])
-        by_class = weighted.sum(axis=2)
-        by_term = weighted.reshape(flat_terms.shape) @ flat_terms.T
-        second_moments = np.block([[np.diag(conditionals.sum(axis=1)), by_class.T], [by_class, by_term]])
-        curvature = second_moments.astype(float) - expected @ expected.T
-        eigenvalues, eigenvectors = np.linalg.eigh(curvature)  # Rounding may have made it indefinite.
-        curvature = eigenvectors * (abs(eigenvalues) + _PRIOR_PRECISION) @ eigenvectors.T
-
-        size = len(gradient)
-        values = np.hstack(self)[:size]
-        gradient = gradient - _PRIOR_PRECISION * (values - np.hstack(start)[:size])
-        max_log_weight = np.inf if log_priors is None else 0  # An atlas gives the classes' shares itself.
-        low = np.repeat([-max_log_weight, 0, _MIN_ATLAS_WEIGHT], [n_classes, n_offsets, 1])[:size]
-        high = np.repeat([max_log_weight, MAX_COUPLING, _MAX_ATLAS_WEIGHT], [n_classes, n_offsets, 1])[:size]
+        values = np.hstack(self)
+        gradient = deviations @ posteriors[:, some].ravel() - _PRIOR_PRECISION * (values - np.hstack(start))
+        curvature = deviations * conditionals.ravel() @ deviations.T + _PRIOR_PRECISION * np.eye(len(values))
+        low = np.append(np.zeros(len(neighbours)), min(start.site_weight, _MIN_ATLAS_WEIGHT))
+        high = np.append(np.full(len(neighbours), MAX_COUPLING), _MAX_SITE_WEIGHT)
         free = np.where(gradient < 0, values > low, values < high)
         step = np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
         values[free] += step / max(abs(step).max(initial=0) / _MAX_STEP, 1)
         values = values.clip(low, high)
-        atlas_weight = self.atlas_weight if log_priors is None else float(values[-1])
-        return Prior(values[:n_classes], values[n_classes : n_classes + n_offsets], atlas_weight)
+        return Prior(values[:-1], float(values[-1]))
 
 
 class LabelChain:
     """The scanline sampler on the `live` sites of a grid, whose costs and couplings may change between sweeps."""
 
     def __init__(self, live: Array, offsets: list[Offset], n_classes: int, key: np.uint64) -> None:
-        no_costs = np.broadcast_to(np.float32(0), (*live.shape, n_classes))
+        no_costs = np.zeros((*live.shape, n_classes), np.float32)
         # The model is private, so its arrays can be written over. It is built with the strongest couplings, from which
         # the sampler chooses its arithmetic.
         self._model = Grid(no_costs, Potts(MAX_COUPLING), weights=dict.fromkeys(offsets, 1.0), mask=live)
-        self._sampler = Scanline(self._model, MOVES["scanline"])
+        self._sampler = Scanline(self._model, MOVES["scanline-gibbs"])
         self._state = State(self._model.site_mask.copy(), key)
         self._sites = np.flatnonzero(self._model.site_mask == 0)
         self._unit_scales = self._model.field.edges.scales / MAX_COUPLING

@@ -12,10 +12,10 @@ from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.run import Run
 from fieldwalk.tasks.classify.bands import Bands
 from fieldwalk.tasks.classify.bias import Basis, Bias, BiasFitter
+from fieldwalk.tasks.classify.first_fields import FirstFields
+from fieldwalk.tasks.classify.fitting import Fit, Problem
 from fieldwalk.tasks.classify.labelling import labelling_seconds
 from fieldwalk.tasks.classify.sites import Scene
-from fieldwalk.tasks.classify.fitting import Fit, Problem
-from fieldwalk.tasks.classify.first_fields import FirstFields
 from fieldwalk.tasks.classify.starts import Starts
 
 MAX_AUTO_CLASSES = 24
@@ -25,15 +25,16 @@ _MIN_SITES = 4000
 _SITES_PER_SECOND = 200_000  # Roughly, for a whole fit
 _LABELLING_MARGIN = 3  # The time that is kept for labelling, over the least that it needs
 _USUAL_CLASSES = 4
+_HOPELESS_DEFICIT = 0.1  # In nats for each site
 # A number of rounds, and how far a fit's score may then be behind the best if it is to go on
-_TRIALS = ((5, 0.15), (10, 0.02), (16, 0.0), (48, 0.0))
+_TRIALS = ((2, 0.25), (5, _HOPELESS_DEFICIT), (10, 0.02), (16, 0.0), (40, 0.0))
 _SAME_START = 0.9  # Two starts are alike if each class of either has this share in one class of the other.
 _MAX_CLASS_STEPS = 4  # From the number of classes that the jumps give
 # What one more class must gain, in nats for each site of the rarest. No real class is exactly Gaussian, so among
 # millions of pixels a test of significance alone would split them all.
 _MIN_GAIN_PER_SITE = 0.3
 # In standard deviations. Two classes that are nearer are the inside and the rim of one.
-_MIN_SEPARATION = 0.8
+_MIN_SEPARATION = 1.0
 _PLAIN_SEPARATION = 3.0  # A fit with two classes this far apart is surely better than one class.
 
 
@@ -120,19 +121,22 @@ class Search:
                 return Fit.at_chance(self._problem, fit.n_classes, single.bias)
         return fit
 
-    def _fit(self, n_classes: int) -> Fit:
-        if n_classes not in self._fits:
-            fit = self._race(n_classes, self._problem.fits_bias, -np.inf)
-            # A field can take the place of classes that lie side by side, so it must beat a fit that never had one.
-            if fit.bias.coefficients.any() and not self._is_late():
-                to_beat = fit.score - _parameter_cost(fit)
-                rival = self._race(n_classes, False, to_beat)
-                fit = rival if rival.score > to_beat else fit
+    def _fit(self, n_classes: int, to_beat: float = -np.inf) -> Fit:
+        """The best fit, which is left unfinished if it has no hope of the score `to_beat`."""
+        if n_classes in self._fits:
+            return self._fits[n_classes]
+        fit = self._race(n_classes, self._problem.fits_bias, to_beat)
+        # A field can take the place of classes that lie side by side, so it must beat a fit that never had one.
+        if fit.bias.coefficients.any() and fit.score > to_beat - _HOPELESS_DEFICIT and not self._is_late():
+            level = fit.score - _parameter_cost(fit)
+            rival = self._race(n_classes, False, level)
+            fit = rival if rival.score > level else fit
+        if fit.score > to_beat:
             self._fits[n_classes] = fit
-        return self._fits[n_classes]
+        return fit
 
     def _race(self, n_classes: int, fits_bias: bool, to_beat: float) -> Fit:
-        """The best of the starts. It is left unfinished if it has no hope of the score `to_beat`."""
+        """The best of the starts, of which those that fall behind are dropped."""
         fits = self._first_fits(n_classes, fits_bias)
         for rounds, max_deficit in _TRIALS:
             self._run.pool.map(partial(self._advance, rounds=rounds), fits)
@@ -157,9 +161,9 @@ class Search:
             return without_time
         if more.mixture.separations.min() < _MIN_SEPARATION:
             return False
-        gain = more.score - self._fit(n_classes - 1).score
-        needed = _MIN_GAIN_PER_SITE * more.mixture.shares.min() + _parameter_cost(more)
-        return without_time if self._is_late() else bool(gain > needed)
+        to_beat = more.score - _MIN_GAIN_PER_SITE * more.mixture.shares.min() - _parameter_cost(more)
+        fewer = self._fit(n_classes - 1, to_beat)
+        return without_time if self._is_late() else bool(fewer.score < to_beat)
 
     def _count_classes(self) -> int:
         """The reversible jumps' number, corrected by the whole model, which knows of blends and of the neighbours."""

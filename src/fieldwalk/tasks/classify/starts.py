@@ -7,8 +7,8 @@ from scipy import ndimage
 from scipy.cluster.vq import vq
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.tasks.classify.jumps import Partitions, classes_of_atoms
 from fieldwalk.tasks.classify.gaussians import monomials
+from fieldwalk.tasks.classify.jumps import Partitions, classes_of_atoms
 from fieldwalk.tasks.classify.sites import Sites
 
 _WINDOW = 3
