@@ -16,6 +16,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from fieldwalk.cli.classify import classify
 from fieldwalk.cli.demo import demo
 from fieldwalk.cli.dense import dense_crf
 from fieldwalk.cli.images import cutout, restore
@@ -31,6 +32,7 @@ _IMAGE_COMMANDS: dict[Command, str] = {
     smooth: ".tif",
     dense_crf: ".tif",
     cutout: ".png",
+    classify: ".tif",
     restore: ".png",
     segment: ".png",
     parse: ".json",

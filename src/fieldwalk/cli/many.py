@@ -16,8 +16,10 @@ from fieldwalk.io import atomic
 
 _EXTRA_OUTPUTS = {
     "alternatives": ".tif",
+    "bias_field": ".tif",
     "boundaries": ".tif",
     "confidence": ".tif",
+    "corrected": ".tif",
     "depth": ".tif",
     "kitti": ".png",
     "labels": ".png",
