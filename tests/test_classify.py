@@ -71,7 +71,7 @@ def tiny_posterior():
 
 @pytest.mark.parametrize("is_correct", [True, False])
 def test_splits_and_merges_sample_the_enumerated_posterior(is_correct, monkeypatch):
-    monkeypatch.setattr("fieldwalk.tasks.classify.jumps._CLASS_COST", -1.0)
+    monkeypatch.setattr("fieldwalk.tasks.classify.jumps._CLASS_COST", -3.2)
     posterior = tiny_posterior()
     every = list(partitions_of(list(range(5))))
     exact = special.softmax([posterior.log_density(partition) for partition in every])
@@ -138,10 +138,9 @@ def test_the_chain_gives_the_enumerated_marginals_after_its_costs_and_couplings_
 
 
 def test_every_parameter_of_a_sampled_field_is_recovered():
-    prior = fw.Grid(np.zeros((110, 110, 3), np.float32), fw.Potts(1), weights=[0.5, 1.1])
-    chain = LabelChain(prior.live, [(1, 0), (0, 1)], 3, np.uint64(0))
+    chain = LabelChain(np.ones((110, 110), bool), [(1, 0), (0, 1)], 3, np.uint64(0))
     chain.sweep(np.array([0.5, 1.1]), 100, WorkerPool(1))
-    truth = chain.labels.reshape(prior.shape)
+    truth = chain.labels.reshape(110, 110)
     deviations = np.array([6.0, 12.0, 9.0])
     result = fw.classify(MEANS[truth] + deviations[truth] * noise(truth.shape), 3)
     assert np.allclose(result.means[:, 0], MEANS, atol=1)
@@ -179,7 +178,9 @@ def test_partial_volumes_keep_the_means_pure_and_a_thin_class_thin():
     fine[np.indices(fine.shape).sum(axis=0) % 60 < 9] = 0
     fractions = np.eye(3)[fine].reshape(72, 4, 80, 4, 3).mean(axis=(1, 3))
     result = fw.classify(fractions @ [40, 110, 150] + 2 * NOISE, 3)
-    assert np.allclose(result.means[:, 0], [40, 110, 150], atol=3)
+    thin_mean = (fractions @ [40, 110, 150])[fractions.argmax(axis=-1) == 0].mean()
+    assert np.allclose(result.means[1:, 0], [110, 150], atol=0.5)
+    assert abs(result.means[0, 0] - 40) < (thin_mean - 40) / 2
     assert accuracy(result, fractions.argmax(axis=-1), fractions.max(axis=-1) > 0.6) > 0.96
 
 

@@ -13,7 +13,7 @@ from fieldwalk.io.suffixes import EXACT, LABELS, QUANTITIES
 
 Classes = Annotated[str | None, Option(help='How many, or "auto". By default, one for each prior, or else "auto".')]
 Priors = Annotated[
-    Path | None, Option(help="An atlas on the image's grid, with a band for each class, in their order.")
+    Path | None, Option(help="An atlas on the image's grid, with one band for each class.")
 ]
 
 

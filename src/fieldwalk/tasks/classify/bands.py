@@ -14,7 +14,10 @@ MAX_SEPARATE_FIELDS = 4  # Up to this many bands are separate acquisitions or co
 _SAMPLED_PIXELS = 20_000
 _MIN_EIGENVALUE = 1e-8  # As a share of the largest. Below it, a direction only repeats the others.
 _MIN_DEVIATION = 0.01  # Of a class, in the features' units
-_MIN_DEVIATION_IN_STEPS = 0.2  # Of a class, between the levels of quantised data
+# A class of quantised data is at least this wide, or it would collapse on one level: in steps between levels, but no
+# more than the noise could be.
+_MIN_DEVIATION_IN_STEPS = 0.35
+_MAX_FLOOR = 0.7
 
 
 class Bands(NamedTuple):
@@ -57,7 +60,8 @@ class Bands(NamedTuple):
             projection *= np.where(projection.sum(axis=1, keepdims=True) < 0, -1, 1)  # Brighter is greater.
             field_of_band = np.where(varies, 0, -1)
         steps = np.array([_level_step(band) for band in sample.T])
-        min_variances = _MIN_DEVIATION**2 + np.square(projection * _MIN_DEVIATION_IN_STEPS * steps).sum(axis=1)
+        floors = np.minimum(_MIN_DEVIATION_IN_STEPS * steps, _MAX_FLOOR * units)
+        min_variances = _MIN_DEVIATION**2 + np.square(projection * floors).sum(axis=1)
         return cls(centre, projection, min_variances, field_of_band)
 
     @property

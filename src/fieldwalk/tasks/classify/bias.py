@@ -17,6 +17,7 @@ from scipy import sparse
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pyramids import Coarsening
+from fieldwalk.tasks.classify.mixture import Mixture
 
 _MAX_DEGREE = {2: 6, 3: 5}
 _MAX_CELLS = {2: 256, 3: 512}
@@ -29,14 +30,8 @@ _AMPLITUDES = np.geomspace(1e-3, 1e3, 25)  # Tried for the prior, in units of th
 _CELL_ERRORS = np.geomspace(1e-3, 30, 40)  # Likewise
 _MEDIAN_SQUARE = 0.455  # Of a standard normal
 _DEGREES_OF_FREEDOM = 4  # Of the cells' errors. Their tails are heavy, since some cells hold another structure.
-_ORIGIN_DEPTHS = (
-    0,
-    0.25,
-    0.6,
-    1.5,
-    4,
-    20,
-)  # Tried below the darkest class, in ranges of the means. The last is a shift.
+# Origins that are tried, below the darkest class and in ranges of the means. The last makes the field nearly a shift.
+_ORIGIN_DEPTHS = (0, 0.25, 0.6, 1.5, 4, 20)
 
 
 class Basis:
@@ -118,10 +113,9 @@ class BiasFitter:
         """(fields, sites)."""
         return np.maximum(1 + bias.coefficients.astype(np.float32) @ self.design.T, _MIN_GAIN)
 
-    def fitted(
-        self, bias: Bias, weights: Array, means: Array, covariances: Array, seek_origin: bool, max_degree: int
-    ) -> Bias:
-        """New fields, given each site's (classes, sites) `weights` and the classes' corrected moments."""
+    def fitted(self, bias: Bias, weights: Array, mixture: Mixture, seek_origin: bool, max_degree: int) -> Bias:
+        """New fields, given each site's (classes, sites) `weights` and the classes of the corrected features."""
+        means, covariances = mixture.means, mixture.covariances
         cells = self._cells(weights)
         if len(cells.sizes) < _MIN_CELLS + len(means):
             return self.no_bias(len(bias.coefficients))

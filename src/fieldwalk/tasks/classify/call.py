@@ -101,9 +101,8 @@ def classify(
         values = channels_last(array, "image", ndim, channel_axis)
         n_pixels = values.size // values.shape[-1]
         check_size(n_pixels, count or MAX_AUTO_CLASSES)
-        check_memory(
-            n_pixels * (_BYTES_PER_PIXEL + _BYTES_PER_CLASS * (count or 2)), f"an image of shape {array.shape}"
-        )
+        bytes_per_pixel = _BYTES_PER_PIXEL + _BYTES_PER_CLASS * (count or 2)
+        check_memory(n_pixels * bytes_per_pixel, f"classifying an image of shape {array.shape}")
         valid = valid_pixels(image, mask, "image", ndim, channel_axis)
         check_finite(values, "image", valid)
         lengths = edge_lengths(axis_offsets(ndim), spacing, ndim)
@@ -154,7 +153,7 @@ def classify(
 
 
 def _with_background(result: Classification, blank: Array, is_class: bool, label: int | None) -> Classification:
-    """With the `blank` pixels noted as no data, or made a class. By default its `label` is its place among the means."""
+    """With the `blank` pixels noted as no data, or made a class. With no `label`, its value gives it one."""
     value = result.picture[np.unravel_index(blank.argmax(), blank.shape)].astype(float)
     if not is_class:
         return replace(result, background=tuple(value.tolist()))

@@ -132,6 +132,13 @@ class Fit:
         """The unary costs of any sites of the scene."""
         return -np.log(likelihoods) - self.prior.site_weight * self._log_priors(sites)
 
+    def _update_bias(self) -> None:
+        age = self.rounds - _FIRST_FIELD_ROUND
+        if age >= 0 and age % _ROUNDS_PER_FIELD == 0:
+            seek_origin = age % _ROUNDS_PER_ORIGIN == 0
+            max_degree = self._first_degree + age // _ROUNDS_PER_DEGREE
+            self._set_bias(self.problem.fields.fitted(self.bias, self.pure, self.mixture, seek_origin, max_degree))
+
     def advance(self, pool: WorkerPool) -> None:
         """Make one round."""
         sites = self.problem.sites
@@ -150,14 +157,8 @@ class Fit:
         self.pure = responsibilities[: self.n_classes] * interior_weights(neighbours)
         score = float((np.log(evidences) + log_scales).mean(where=sites.usable)) + self._log_jacobian
 
-        field_round = self.rounds - _FIRST_FIELD_ROUND
-        if self.problem.fits_bias and field_round >= 0 and field_round % _ROUNDS_PER_FIELD == 0:
-            seek_origin = field_round % _ROUNDS_PER_ORIGIN == 0
-            means, covariances = self.mixture.means, self.mixture.covariances
-            max_degree = self._first_degree + field_round // _ROUNDS_PER_DEGREE
-            self._set_bias(
-                self.problem.fields.fitted(self.bias, self.pure, means, covariances, seek_origin, max_degree)
-            )
+        if self.problem.fits_bias:
+            self._update_bias()
         touches = touched_classes(neighbours)
         min_variances = self.problem.bands.min_variances
         self.mixture = self.mixture.updated(responsibilities, touches, *self._class_sums(), min_variances)

@@ -67,6 +67,13 @@ class Mixture(NamedTuple):
         return np.sqrt((contrasts * solved).sum(axis=(1, 2)))
 
     @property
+    def contrast(self) -> float:
+        """The variance between the classes over that within them, summed over the features."""
+        shifts = self.means - self.shares @ self.means
+        within = np.tensordot(self.shares, self.covariances, axes=1)
+        return float(np.trace(np.linalg.solve(within, shifts.T * self.shares @ shifts)))
+
+    @property
     def fractions(self) -> Array:
         """(components, classes): how much of each class is in each component."""
         pure = np.eye(len(self.means))

@@ -82,7 +82,6 @@ class LabelChain:
         self._sampler = Scanline(self._model, MOVES["scanline-gibbs"])
         self._state = State(self._model.site_mask.copy(), key)
         self._sites = np.flatnonzero(self._model.site_mask == 0)
-        self._unit_scales = self._model.field.edges.scales / MAX_COUPLING
         self._directions = [offsets.index(offset) for offset in self._model.offsets]
         self._n_offsets = len(offsets)
 
@@ -104,7 +103,7 @@ class LabelChain:
 
     def sweep(self, couplings: Array, sweeps: int, pool: WorkerPool) -> Array:
         """Return the energy after each sweep that there was time for."""
-        self._model.field.edges.scales[:] = self._unit_scales * couplings[self._directions]
+        self._model.field.edges.scales[:] = couplings[self._directions]
         return self._sampler.advance(self._state, np.ones(sweeps), pool)
 
     def start_tally(self) -> None:

@@ -35,7 +35,7 @@ _MAX_CLASS_STEPS = 4  # From the number of classes that the jumps give
 _MIN_GAIN_PER_SITE = 0.3
 # In standard deviations. Two classes that are nearer are the inside and the rim of one.
 _MIN_SEPARATION = 1.0
-_PLAIN_SEPARATION = 3.0  # A fit with two classes this far apart is surely better than one class.
+_PLAIN_CONTRAST = 2.0  # A fit with this much is surely better than one class.
 
 
 class Search:
@@ -115,7 +115,7 @@ class Search:
     def best(self, n_classes: int | None) -> Fit:
         """The best fit with this many classes, or with as many as the data support."""
         fit = self._fit(n_classes or self._count_classes())
-        if fit.n_classes > 1 and fit.mixture.separations.max() < _PLAIN_SEPARATION and not self._is_late():
+        if fit.n_classes > 1 and fit.mixture.contrast < _PLAIN_CONTRAST and not self._is_late():
             single = self._fit(1)
             if fit.score - single.score < _parameter_cost(fit) and not self._is_late():
                 return Fit.at_chance(self._problem, fit.n_classes, single.bias)
