@@ -28,6 +28,7 @@ SECTIONS = [
     "smoothing",
     "dense",
     "everyday",
+    "tissues",
     "regions",
     "raster_regions",
     "objects",
