@@ -243,6 +243,15 @@ def test_a_blank_background_is_no_data_unless_a_class_is_left_for_it():
         assert np.array_equal(result.probabilities.argmax(axis=-1), result.labels) and result.means[0] == 0
 
 
+def test_a_saturated_patch_or_a_lone_zero_is_not_background():
+    image = PLAIN.copy()
+    image[:12, :20] = 150
+    assert fw.classify(image, 3).valid.all()
+    image = np.where(DISC, PLAIN, 0)
+    image[36, 36] = 0
+    assert fw.classify(image, 3).valid[36, 36]
+
+
 def test_priors_give_the_numbers_and_part_classes_that_look_alike():
     atlas = ndimage.gaussian_filter(np.eye(3)[TRUTH], (2, 2, 0))
     assert accuracy(fw.classify(-PLAIN, "auto", priors=list(np.moveaxis(atlas, -1, 0)))) > 0.99
@@ -301,6 +310,7 @@ def test_a_time_limit_still_answers_for_every_pixel():
         ({"classes": "three"}, "classes must be"),
         ({"image": PLAIN[0]}, "2 spatial axes"),
         ({"image": np.where(DISC, PLAIN, np.inf)}, "inf at pixel"),
+        ({"image": 1e200 * PLAIN}, "fit in float32"),
         ({"mask": np.zeros(SHAPE)}, "no data"),
         ({"spacing": (1, 0)}, "spacing"),
         ({"priors": np.ones((*SHAPE, 2))}, "priors must be 3 maps"),

@@ -12,9 +12,7 @@ from fieldwalk.cli.smooth import Probabilities
 from fieldwalk.io.suffixes import EXACT, LABELS, QUANTITIES
 
 Classes = Annotated[str | None, Option(help='How many, or "auto". By default, one for each prior, or else "auto".')]
-Priors = Annotated[
-    Path | None, Option(help="An atlas on the image's grid, with one band for each class.")
-]
+Priors = Annotated[Path | None, Option(help="An atlas on the image's grid, with one band for each class.")]
 
 
 def classify(

@@ -40,6 +40,8 @@ class Bands(NamedTuple):
             chosen = random.integers(len(chosen), size=_SAMPLED_PIXELS)
         sample = values[np.unravel_index(pixels[chosen], usable.shape)].astype(float)
         following = values[np.unravel_index(pixels.take(chosen + 1, mode="clip"), usable.shape)]
+        if abs(sample).max() > np.finfo(np.float32).max:
+            raise ValueError(f"image has values as large as {abs(sample).max():.3g}; they must fit in float32")
         centre = sample.mean(axis=0)
         units = np.sqrt(np.square(following - sample).mean(axis=0) / 2)
         units = np.where(units > 0, units, sample.std(axis=0) * (np.ptp(sample, axis=0) > 0))

@@ -191,7 +191,7 @@ class _Regression:
                 coefficients, _ = self.solve(weights)
             squares = np.square(self._centred(weights) @ np.append(-coefficients * self._typical_slope, 1))
             is_wide_enough = (squares < _MEDIAN_SQUARE * variances).mean(axis=1) >= 0.5
-            variance = variances[min(np.count_nonzero(~is_wide_enough), len(variances) - 1)]
+            variance = variances[min(int(np.count_nonzero(~is_wide_enough)), len(variances) - 1)]
             weights = (_DEGREES_OF_FREEDOM + 1) / (_DEGREES_OF_FREEDOM * variance + squares)
         return weights
 

@@ -14,6 +14,7 @@ from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS
 MAX_CLASSES = 64
 
 _MIN_BLANK_SHARE = 0.01  # Of the pixels with data
+_MIN_FACE_SHARE = 0.5  # For a value other than 0. With less, it is a patch that is saturated or compressed flat.
 # Of the pairs of neighbours in which one is blank, both are in at least this share. Noise that is clipped at 0 has 1/3.
 _MIN_BLANK_FLATNESS = 0.7
 _MAX_FOREGROUND_FLATNESS = 0.8  # A picture whose other neighbours are equal more often is drawn in flat colours.
@@ -76,9 +77,12 @@ def blank_background(values: Array, valid: Array) -> Array:
     if not len(outermost):
         return nothing
     _, first_places, counts = np.unique(outermost[:, 0], return_index=True, return_counts=True)
+    value = outermost[first_places[counts.argmax()]]
+    if value.any() and counts.max() < _MIN_FACE_SHARE * len(outermost):
+        return nothing
     min_size = _MIN_BLANK_SHARE * np.count_nonzero(valid)
     blank = valid.copy()
-    for band, level in enumerate(outermost[first_places[counts.argmax()]]):
+    for band, level in enumerate(value):
         blank &= values[..., band] == level
         if np.count_nonzero(blank) < min_size:
             return nothing
@@ -90,7 +94,18 @@ def blank_background(values: Array, valid: Array) -> Array:
     foreground = valid & ~blank
     pairs = foreground[first] & foreground[second]
     equal = pairs & (values[first] == values[second]).all(axis=-1)
-    return blank if np.count_nonzero(equal) < _MAX_FOREGROUND_FLATNESS * np.count_nonzero(pairs) else nothing
+    is_drawn = np.count_nonzero(equal) >= _MAX_FOREGROUND_FLATNESS * np.count_nonzero(pairs)
+    return nothing if is_drawn else _without_isolated(blank)
+
+
+def _without_isolated(marks: Array) -> Array:
+    """Only the marks that have a marked neighbour. A lone pixel has the background's value by chance."""
+    kept = np.zeros_like(marks)
+    for first, second in map(edge_ends, axis_offsets(marks.ndim)):
+        both = marks[first] & marks[second]
+        kept[first] |= both
+        kept[second] |= both
+    return kept
 
 
 def background_prior(priors: Array, blank: Array, foreground: Array) -> int | None:

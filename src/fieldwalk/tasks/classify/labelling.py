@@ -39,7 +39,7 @@ def class_probabilities(scene: Scene, fit: Fit, gains: Array, order: Array, run:
 
     `gains` has the bias fields, shaped (fields, *shape).
     """
-    seconds = labelling_seconds(np.count_nonzero(scene.live), fit.n_classes, scene.values.shape[-1])
+    seconds = labelling_seconds(int(np.count_nonzero(scene.live)), fit.n_classes, scene.values.shape[-1])
     available = max(run.time_limit - run.spent, 0) + _GRACE
     step = max(int(np.ceil((seconds / available) ** (1 / scene.live.ndim))), 1)
     window = (slice(None, None, step),) * scene.live.ndim

@@ -42,7 +42,7 @@ class Search:
     """Fits to a sample of a scene. They stop being improved in time for all of it to be labelled."""
 
     def __init__(self, scene: Scene, n_classes: int | None, fits_bias: bool, run: Run) -> None:
-        n_live = np.count_nonzero(scene.live)
+        n_live = int(np.count_nonzero(scene.live))
         reserve = _LABELLING_MARGIN * labelling_seconds(n_live, n_classes or _USUAL_CLASSES, scene.values.shape[-1])
         self._seconds = max(run.time_limit - reserve, run.time_limit / 2)
         affordable = int(np.clip(_SITES_PER_SECOND * (self._seconds - run.spent), _MIN_SITES, _MAX_SITES))
@@ -117,7 +117,7 @@ class Search:
         fit = self._fit(n_classes or self._count_classes())
         if fit.n_classes > 1 and fit.mixture.contrast < _PLAIN_CONTRAST and not self._is_late():
             single = self._fit(1)
-            if fit.score - single.score < _parameter_cost(fit) and not self._is_late():
+            if fit.score - single.score <= _parameter_cost(fit) and not self._is_late():
                 return Fit.at_chance(self._problem, fit.n_classes, single.bias)
         return fit
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,7 +108,7 @@ class Scene(NamedTuple):
         corners = self._choose_tiles(bands, tile_shape, max_sites, random) * tile_shape
         within = np.indices((tile_shape[0] + 1, *tile_shape[1:]))
         index = corners.reshape(*corners.shape, *[1] * len(tile_shape)) + within
-        inside = (np.moveaxis(index, 1, -1) < self.live.shape).all(axis=-1)
+        inside: Any = (np.moveaxis(index, 1, -1) < self.live.shape).all(axis=-1)
         inside[:, -1] = False  # The gap
         pixels = np.ravel_multi_index(tuple(np.moveaxis(index, 1, 0)), self.live.shape, mode="clip")
         live = inside & self.live.ravel()[pixels]
