@@ -17,7 +17,7 @@ import fieldwalk as fw
 
 KEPT = ROOT / "build" / "tissues"
 TISSUES = 3
-COUPLINGS = {2: (0.2, 0.4, 0.7, 1.0, 1.5), 3: (0.05, 0.1, 0.2, 0.4)}
+COUPLINGS = {2: (0.2, 0.4, 0.7, 1.0, 1.5, 3.0), 3: (0.05, 0.1, 0.2, 0.4, 0.8, 2.0)}
 WHOLE_BRAIN_COUPLING = 0.2  # ANTsPy's default
 DESIGN_SLICES = 5  # The first slices were looked at while `classify` was designed, under another field.
 

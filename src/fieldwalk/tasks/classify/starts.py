@@ -127,7 +127,7 @@ class Starts:
         centres = k_means(points, count, self._random)
         centres = centres[np.unique(vq(points, centres)[0])]
         atoms = vq(self._points, centres)[0]
-        sums = np.column_stack([np.bincount(atoms[chosen], term) for term in monomials(points.T)])
-        sums = sums * min(_EFFECTIVE_SITES / len(points), 1)
+        sums: Array = np.column_stack([np.bincount(atoms[chosen], term) for term in monomials(points.T)])
+        sums *= min(_EFFECTIVE_SITES / len(points), 1)
         noise = self._noise / np.median(self._counts) if self._is_coherent else _MIN_VARIANCE
         return atoms, Partitions(sums, max(noise, _MIN_VARIANCE) * np.eye(points.shape[1]))
