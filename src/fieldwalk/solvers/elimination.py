@@ -25,7 +25,7 @@ from fieldwalk.solvers.elimination_plan import (
     STOP_AXIS,
     Plan,
 )
-from fieldwalk.solvers.elimination_terms import Terms
+from fieldwalk.solvers.elimination_terms import Tables
 
 _MAX_EXPONENT = 40.0  # Beside odds of 1, those below exp(−40) are lost in float64.
 _MIN_PROBABILITY = 1e-30  # A separator's labelling that is less likely adds nothing to a marginal, and is skipped.
@@ -45,7 +45,7 @@ class EliminationWorkspace(NamedTuple):
     """For each label of the bucket's own site: first its cost, and then its odds."""
 
 
-def make_elimination_workspace(terms: Terms, plan: Plan) -> EliminationWorkspace:
+def make_elimination_workspace(terms: Tables, plan: Plan) -> EliminationWorkspace:
     tables = np.empty(plan.n_factor_entries + plan.max_message_entries)
     tables[: plan.n_factor_entries] = terms.factors.values
     return EliminationWorkspace(

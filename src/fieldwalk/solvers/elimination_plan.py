@@ -17,7 +17,7 @@ from fieldwalk.compute.workers import WorkerPool, stopped
 from fieldwalk.models.checks import check_memory
 from fieldwalk.models.factors import Factors
 from fieldwalk.solvers.elimination_graph import MAX_NEIGHBOURS
-from fieldwalk.solvers.elimination_terms import Terms
+from fieldwalk.solvers.elimination_terms import Tables
 
 # The columns of `Plan.input_tables`, and those of `Plan.input_axes`
 ORIGIN, FIRST_AXIS, STOP_AXIS = range(3)
@@ -199,7 +199,7 @@ def _range_limits(lengths: Array) -> Array:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
-def _find_buckets(terms: Terms, blocks: Sequence[Array], pool: WorkerPool) -> _Buckets:
+def _find_buckets(terms: Tables, blocks: Sequence[Array], pool: WorkerPool) -> _Buckets:
     sites = np.concatenate([np.zeros(0, np.int64), *blocks])
     n_buckets = len(sites)
     max_inputs = int(np.diff(terms.factor_starts)[sites].sum()) + n_buckets
@@ -224,7 +224,7 @@ def _find_buckets(terms: Terms, blocks: Sequence[Array], pool: WorkerPool) -> _B
     return buckets._replace(members=members, sources=buckets.sources[: buckets.inputs[-1]])
 
 
-def make_plan(terms: Terms, blocks: Sequence[Array], pool: WorkerPool) -> Plan:
+def make_plan(terms: Tables, blocks: Sequence[Array], pool: WorkerPool) -> Plan:
     """The plan for `blocks` from `ordering`, which list their sites in order. It may raise `OutOfTime`."""
     buckets = _find_buckets(terms, blocks, pool)
     n_members = np.diff(buckets.cliques)

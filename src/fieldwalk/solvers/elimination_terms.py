@@ -64,15 +64,28 @@ def _sort_by_site(factors: Factors, starts: Array, site_factors: Array) -> None:
             site_factors[starts[site]] = factor
 
 
-class Terms:
+class Tables:
+    """Factors, and each site's number of labels: all that a plan of elimination needs. They take `n_bytes`."""
+
+    def __init__(self, factors: Factors, sizes: Array, n_bytes: float) -> None:
+        self.factors = factors
+        self.sizes = sizes
+        self.n_bytes = n_bytes
+        self.factor_starts = np.cumsum(np.bincount(factors.sites, minlength=len(sizes) + 1))
+        """Entries i and i + 1 delimit the factors of site i in `site_factors`."""
+        self.site_factors = np.empty(len(factors.sites), np.int64)
+        _sort_by_site(factors, self.factor_starts, self.site_factors)
+
+
+class Terms(Tables):
     """A model as a list of factors, its unary costs included. Listing a large one may raise `OutOfTime`."""
 
     def __init__(self, model: Model, pool: WorkerPool) -> None:
-        self.n_bytes = _terms_bytes(model)
-        check_room(model, self.n_bytes, "a table for every edge of this model")
+        n_bytes = _terms_bytes(model)
+        check_room(model, n_bytes, "a table for every edge of this model")
 
         def check_time() -> None:
-            if self.n_bytes > _MAX_QUICK_BYTES and pool.overdue():
+            if n_bytes > _MAX_QUICK_BYTES and pool.overdue():
                 raise OutOfTime
 
         field = model.field
@@ -84,14 +97,14 @@ class Terms:
         check_time()
         joint = factors_of(field, model.site_mask)
         check_time()
-        self.factors = _append_unary(joint, live_sites, unary)
+        factors = _append_unary(joint, live_sites, unary)
         check_time()
 
         allowed = unary < np.inf
         n_trailing_forbidden = np.fliplr(allowed).argmax(axis=1)
-        self.sizes = np.ones(n_sites, np.int64)
-        """Each site's number of labels, up to its last allowed one."""
-        self.sizes[live_sites] = model.n_labels - n_trailing_forbidden
+        sizes = np.ones(n_sites, np.int64)
+        sizes[live_sites] = model.n_labels - n_trailing_forbidden  # Up to the last allowed label
+        super().__init__(factors, sizes, n_bytes)
 
         self.is_free = np.zeros(n_sites, bool)
         self.is_free[live_sites] = np.count_nonzero(allowed, axis=1) > 1
@@ -99,8 +112,3 @@ class Terms:
         """The sites that have one allowed label, which is their last."""
         self.graph = Neighbours(np.arange(n_sites), self.sizes, _neighbouring_pairs(model, joint)).among(self.is_free)
         """Of the other live sites."""
-
-        self.factor_starts = np.cumsum(np.bincount(self.factors.sites, minlength=n_sites + 1))
-        """Entries i and i + 1 delimit the factors of site i in `site_factors`."""
-        self.site_factors = np.empty(len(self.factors.sites), np.int64)
-        _sort_by_site(self.factors, self.factor_starts, self.site_factors)

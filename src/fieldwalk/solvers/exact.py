@@ -21,8 +21,8 @@ from fieldwalk.solvers.elimination import (
     make_elimination_workspace,
 )
 from fieldwalk.solvers.elimination_plan import Plan, make_plan
-from fieldwalk.solvers.elimination_terms import Terms
-from fieldwalk.solvers.ordering import best_order
+from fieldwalk.solvers.elimination_terms import Tables, Terms
+from fieldwalk.solvers.ordering import Order, best_order
 
 MAX_ENTRIES = 2**29
 """The most table entries that elimination may run through. Its messages then take at most 4 GB."""
@@ -74,6 +74,27 @@ def _draw(
         if not stopped(task_counters):
             labels = draws[number]
             draw_block(plan, workspace, _ONLY_BLOCK, labels, labels, beta, no_shift, scramble(key, number), empty_tally)
+
+
+def minimize_tables(tables: Tables, order: Order, pool: WorkerPool) -> tuple[Array, float]:
+    """The best labels, with 0 at the sites that are not in the `order`, and the sum of the tables that have any others.
+
+    It may raise `OutOfTime`.
+    """
+    plan = make_plan(tables, [order.sites], pool)
+    workspace = make_elimination_workspace(tables, plan)
+    labels = np.zeros((1, len(tables.sizes)), np.int16)
+    minimum = np.zeros(1)
+    outputs = (np.zeros(0), np.zeros((0, 0)), minimum)
+    if not pool.run(_solve, plan, workspace, labels[0], inf, *outputs, work=ENTRY_WORK * order.entries, tasks=1):
+        raise OutOfTime
+    _fill_draws(plan, workspace, labels, inf, np.uint64(0))
+    return labels[0], float(minimum[0])
+
+
+def _fill_draws(plan: Plan, workspace: EliminationWorkspace, draws: Array, beta: float, key: np.uint64) -> None:
+    empty_tally = np.zeros((0, 0), np.float32)
+    WorkerPool(1).run(_draw, plan, workspace, draws, beta, key, empty_tally, work=_WORK_PER_DRAWN_SITE * draws.size, tasks=1)
 
 
 def _clearly_too_wide(model: Model, max_entries: float) -> bool:
@@ -165,7 +186,5 @@ class Exact:
     def draws(self, count: int, key: np.uint64) -> Array:
         """Independent labellings, after `solve`. At a temperature of 0 they are optima."""
         draws = np.tile(self._fixed_labels, (count, 1))
-        empty_tally = np.zeros((0, 0), np.float32)
-        arguments = (self._plan, self._workspace, draws, self._beta, key, empty_tally)
-        WorkerPool(1).run(_draw, *arguments, work=_WORK_PER_DRAWN_SITE * draws.size, tasks=1)
+        _fill_draws(self._plan, self._workspace, draws, self._beta, key)
         return draws
