@@ -50,12 +50,15 @@ SUPPORT = {
     "trws": Support("solver", _MINIMIZE, higher_order=False),
     "bp": Support("solver", _MINIMIZE, higher_order=False),
     "trbp": Support("solver", _MINIMIZE, higher_order=False),
+    "subgradient": Support("solver", _MINIMIZE, higher_order=True),
+    "bundle": Support("solver", _MINIMIZE, higher_order=True),
     "expansion": Support("solver", _MINIMIZE, higher_order=False, label_costs=True),
     "swap": Support("solver", _MINIMIZE, higher_order=False),
     "icm": Support("solver", _MINIMIZE, higher_order=True),
     "lazy-flipper": Support("solver", _MINIMIZE, higher_order=True),
     "multicut": Support("solver", _MINIMIZE, higher_order=False, potts_only=True),
     "exact": Support("solver", _BOTH, higher_order=True),
+    "ilp": Support("solver", _MINIMIZE, higher_order=True),
 }
 """Every method, in the order in which error messages list them."""
 

@@ -16,6 +16,7 @@ from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, an
 from fieldwalk.inference.minimising.budget import WIDE_GAP
 from fieldwalk.inference.minimising.candidates import minimize_candidates
 from fieldwalk.inference.minimising.convex import run_convex
+from fieldwalk.inference.minimising.decomposition import run_decomposition
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
     run_elimination,
@@ -25,6 +26,7 @@ from fieldwalk.inference.minimising.descent import (
     run_swap,
 )
 from fieldwalk.inference.minimising.hybrid import Hybrid
+from fieldwalk.inference.minimising.proof import run_ilp
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.minimising.short_lists import run_short_lists
@@ -45,13 +47,17 @@ _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "trws": partial(run_messages, method="trws"),
     "bp": partial(run_messages, method="bp"),
     "trbp": partial(run_messages, method="trbp"),
+    "subgradient": partial(run_decomposition, method="subgradient"),
+    "bundle": partial(run_decomposition, method="bundle"),
+    "ilp": run_ilp,
     "expansion": run_expansion,
     "swap": run_swap,
     "icm": partial(run_flips, pairs=False),
     "lazy-flipper": partial(run_flips, pairs=True),
     "multicut": run_multicut,
 }
-_IGNORE_THEIR_START = ("trws", "bp", "trbp", "exact")  # For these it is only a fallback, so the cheapest will do.
+# For these it is only a fallback, so the cheapest will do.
+_IGNORE_THEIR_START = ("trws", "bp", "trbp", "subgradient", "bundle", "exact", "ilp")
 
 
 def minimize(
@@ -73,9 +79,10 @@ def minimize(
     model : Model
         A `Grid`, `Graph`, `FactorGraph` or `CandidateGrid`.
     method : str
-        "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "expansion", "swap",
-        "icm", "lazy-flipper", "multicut" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed,
-        and "population" is annealed "tempering" with crossover.
+        "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "subgradient",
+        "bundle", "expansion", "swap", "icm", "lazy-flipper", "multicut", "exact" and "ilp". The last searches until
+        it has proved its labelling optimal. Any sampler of `sample`, such as "scanline" [2]_, is annealed, and
+        "population" is annealed "tempering" with crossover.
     init : "wts", "wta", "random" or a labelling, optional
         Where to start: each row's best labelling, each site's cheapest label, at random, or as given.
         The result is never worse than the start.
