@@ -1,5 +1,7 @@
 """The linear relaxation of a `Plain` model on the local polytope, written out term by term."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import optimize, sparse
 
@@ -7,7 +9,7 @@ from scipy import optimize, sparse
 def linear_program_bound(plain):
     firsts = np.cumsum([0, *plain.sizes])
     costs = [0.0] * firsts[-1]
-    rows = [dict.fromkeys(range(first, stop), 1) for first, stop in zip(firsts, firsts[1:])]
+    rows = [dict.fromkeys(range(first, stop), 1) for first, stop in pairwise(firsts)]
     for sites, table in plain.factors:
         marginals = [[{firsts[site] + label: -1} for label in range(plain.sizes[site])] for site in sites]
         for labels in np.argwhere(table < np.inf):

@@ -94,7 +94,9 @@ def minimize_tables(tables: Tables, order: Order, pool: WorkerPool) -> tuple[Arr
 
 def _fill_draws(plan: Plan, workspace: EliminationWorkspace, draws: Array, beta: float, key: np.uint64) -> None:
     empty_tally = np.zeros((0, 0), np.float32)
-    WorkerPool(1).run(_draw, plan, workspace, draws, beta, key, empty_tally, work=_WORK_PER_DRAWN_SITE * draws.size, tasks=1)
+    WorkerPool(1).run(
+        _draw, plan, workspace, draws, beta, key, empty_tally, work=_WORK_PER_DRAWN_SITE * draws.size, tasks=1
+    )
 
 
 def _clearly_too_wide(model: Model, max_entries: float) -> bool:

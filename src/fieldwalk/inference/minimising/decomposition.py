@@ -1,4 +1,4 @@
-"""The methods "subgradient" and "bundle": TRW-S while that is quicker, and then ascent on a decomposition into trees."""
+"""The methods "subgradient" and "bundle": TRW-S while that is quicker, and then ascent on trees."""
 
 from math import inf
 

@@ -1,6 +1,6 @@
 """The method "ilp", and the same as the default's ending. `solvers.dual.confinement` has the method itself."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from math import inf
 
@@ -28,15 +28,16 @@ _ANNEALINGS = 24  # Before HiGHS gets a whole model. They take a few tenths of a
 _MAX_ENDING_BYTES = 2e9  # The default does not take more than this for a proof that it was not asked for.
 
 
-def _pass_fast_messages(search: Search) -> Messages | None:
+def _pass_fast_messages(search: Search, rounds: MessageRounds | None) -> Messages | None:
     """Rounds of messages and cuts, as in the default but longer. Two labels may need just one cut."""
-    budget = Budget()
-    polisher = Polisher(search, budget)
-    ensure_labelling(search)
-    cut_if_binary(search, polisher.cuts)
-    if search.stop_reason():
-        return None
-    rounds = MessageRounds(search, polisher, budget)
+    if rounds is None:
+        budget = Budget()
+        polisher = Polisher(search, budget)
+        ensure_labelling(search)
+        cut_if_binary(search, polisher.cuts)
+        if search.stop_reason():
+            return None
+        rounds = MessageRounds(search, polisher, budget)
     while not search.stop_reason() and search.gap_exceeds(_SETTLED_GAP) and rounds.messages.passes < _MAX_PASSES:
         gap_before = search.gap
         rounds.take_round()
@@ -56,10 +57,10 @@ def _anneal(relaxation: Relaxation) -> None:
     relaxation.checkpoint()
 
 
-def _prove(search: Search, max_gap: float) -> str:
+def _prove(search: Search, max_gap: float, rounds: MessageRounds | None = None) -> str:
     """Search for a proof, unless the relaxation leaves a gap of over `max_gap` of the excess energy."""
     is_large = search.model.is_pairwise and not is_small(search.model)
-    relaxation = Relaxation(search, _pass_fast_messages(search) if is_large else None)
+    relaxation = Relaxation(search, _pass_fast_messages(search, rounds) if is_large else None)
 
     def work() -> None:
         with closing(Highs(search.run.overdue)) as highs:
@@ -82,8 +83,8 @@ def run_ilp(search: Search) -> str:
     return _prove(search, max_gap=inf)
 
 
-def end_with_proof(search: Search) -> str | None:
-    """Spend a search's time limit on a proof, if its gap is narrow or is not known yet.
+def end_with_proof(search: Search, rounds: MessageRounds | None = None) -> str | None:
+    """Spend a search's time limit on a proof, if its gap is narrow or is not known yet. It goes on from `rounds`.
 
     Return why it stopped, or None if the search should go on by other means.
     """
@@ -91,6 +92,7 @@ def end_with_proof(search: Search) -> str | None:
     has_wide_gap = search.bound > -inf and search.gap_exceeds(WIDE_GAP)
     is_affordable = search.run.time_limit < inf and problem_bytes(model) <= _MAX_ENDING_BYTES
     if is_affordable and not has_wide_gap and model.label_costs is None and not search.stop_reason():
-        if _prove(search, max_gap=WIDE_GAP) == "optimal":
-            return "optimal"
+        with suppress(MemoryError):
+            if _prove(search, WIDE_GAP, rounds) == "optimal":
+                return "optimal"
     return search.stop_reason()

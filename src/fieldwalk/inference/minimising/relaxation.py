@@ -79,7 +79,9 @@ class Relaxation:
 
     @property
     def _rounding(self) -> float:
-        return _ENERGY_ROUNDING * abs(self.node.energy) if self.node.energy < inf else 0.0
+        """A negative floor means that there are negative terms, whose size the energy may hide."""
+        energy = self.node.energy if self.node.energy < inf else 0.0
+        return _ENERGY_ROUNDING * (abs(energy) + max(-self.search.model.floor, 0))
 
     @property
     def _has_unit_steps(self) -> bool:

@@ -213,7 +213,9 @@ class Ascent:
 
     def choose(self, order: Array, start: Array | None = None) -> Array:
         """Label the free sites in `order`, which should reverse the last sweep's. From a `start`, this is ICM."""
-        labelling = np.where(self._is_free, UNDECIDED, self.problem.choice_starts[:-1]) if start is None else start.copy()
+        labelling = (
+            np.where(self._is_free, UNDECIDED, self.problem.choice_starts[:-1]) if start is None else start.copy()
+        )
         self._call(_choose, order, labelling)
         return labelling
 

@@ -68,7 +68,9 @@ def _make_room(bundles: _Bundles, tree: int) -> int:
         weights[lightest] = 0
         bundles.costs[tree, other] += share * (bundles.costs[tree, lightest] - bundles.costs[tree, other])
         for choice in range(bundles.choice_starts[tree], bundles.choice_starts[tree + 1]):
-            bundles.members[other, choice] += share * (bundles.members[lightest, choice] - bundles.members[other, choice])
+            bundles.members[other, choice] += share * (
+                bundles.members[lightest, choice] - bundles.members[other, choice]
+            )
     return lightest
 
 

@@ -19,14 +19,13 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.deadline import OutOfTime
-from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.solvers.dual.core import Core
 from fieldwalk.solvers.dual.highs import Highs
 from fieldwalk.solvers.dual.integer_program import solve_by_highs
 from fieldwalk.solvers.dual.node import Node
 from fieldwalk.solvers.dual.problem import cut_out, labelling_in
 from fieldwalk.solvers.dual.tables import elimination_order, reduced_tables, solve_by_elimination
-from fieldwalk.solvers.rounding import lower_sum
+from fieldwalk.solvers.rounding import SUM_ROUNDING, lower_sum
 
 # Rounds of ascent double in length until one closes less than a share of the gap that it leaves.
 _FIRST_PASSES = 8
@@ -70,7 +69,7 @@ class Prover:
         report: Callable[[], None] = lambda: None,
     ) -> None:
         self.node = node
-        self.pool: WorkerPool = node.pool
+        self.pool = node.pool
         self.tolerance = tolerance
         self.highs = highs
         self.enough = enough
@@ -118,9 +117,19 @@ class Prover:
                 return
 
     def _prune_and_eliminate(self) -> bool:
+        self._prune_fully()
+        # Penalties can leave duals so large that their rounding alone is over the tolerance. They have done their
+        # pruning, and the exact solvers can do without them.
+        duals = self.node.problem.duals
+        if not self.is_done and SUM_ROUNDING * abs(duals[duals > -inf]).max(initial=0) > self.tolerance:
+            duals[:] = 0
+            self.node.evaluate()
+            self._prune_fully()
+        return self.is_done or self._eliminate(self.max_entries)
+
+    def _prune_fully(self) -> None:
         while not self.is_done and self.node.prune(min_share=0):
             pass
-        return self.is_done or self._eliminate(self.max_entries)
 
     def _eliminate(self, max_entries: float) -> bool:
         node = self.node
@@ -167,7 +176,7 @@ class Prover:
         return False
 
     def _solve_part(self, factors: Array, tolerance: float) -> _PartResult:
-        """A better labelling ends the work on a part. It either improves the whole, or shows that the core must grow."""
+        """A better labelling ends the work on a part. It improves the whole, or shows that the core must grow."""
         node = self.node
         part = cut_out(node.problem, factors)
         child = Node(part.problem, labelling_in(part, node.labelling), self.pool)

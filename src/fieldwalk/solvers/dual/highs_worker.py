@@ -20,7 +20,7 @@ Report = Callable[[str, Any], None]
 
 
 def _solve(program: dict[str, Any], report: Report) -> None:
-    """Minimise costs · x, where matrix · x = totals, 0 ≤ x ≤ upper and x is whole. Solutions are cut to `n_reported`."""
+    """Minimise costs · x, where matrix · x = totals, 0 ≤ x ≤ upper and x is whole."""
     highs = highspy.Highs()
     highs.silent()
     for name, value in program["options"].items():

@@ -63,10 +63,14 @@ def _tabulate(cost: Cost, tables: Array, values: Array) -> None:
 
 
 def problem_bytes(model: Model) -> float:
-    """Roughly the memory of a model's problem while it is being solved, its tables apart."""
+    """Roughly the memory of a model's problem while it is being solved."""
     n_sites = len(model.site_mask)
-    n_slots = n_sites * model.degree if model.is_pairwise else len(model.field.edges.factors.sites)
-    return _BYTES_PER_CHOICE * n_sites * model.n_labels + n_slots * (_BYTES_PER_SLOT + _BYTES_PER_DUAL * model.n_labels)
+    n_labels = model.n_labels
+    edges = model.field.edges
+    n_slots = n_sites * model.degree if model.is_pairwise else len(edges.factors.sites)
+    n_tables = int(edges.tables.max(initial=0)) // 2 + 1 if model.is_pairwise else 0
+    slot_bytes = n_slots * (_BYTES_PER_SLOT + _BYTES_PER_DUAL * n_labels)
+    return _BYTES_PER_CHOICE * n_sites * n_labels + slot_bytes + _BYTES_PER_VALUE * n_tables * n_labels**2
 
 
 def _pairwise_factors(model: Model) -> dict[str, Array]:
@@ -76,9 +80,7 @@ def _pairwise_factors(model: Model) -> dict[str, Array]:
     weights = np.empty(n_edges)
     tables = np.empty(n_edges, np.int64)
     _list_edges(model.field, model.site_mask, pairs, weights, tables)
-    distinct_tables = np.flatnonzero(np.bincount(tables - tables.min(initial=0))) + tables.min(initial=0)
-    table_bytes = _BYTES_PER_VALUE * len(distinct_tables) * n_labels**2
-    check_room(model, problem_bytes(model) + table_bytes, "the dual of this model")
+    distinct_tables = np.unique(tables)
     values = np.empty((len(distinct_tables), n_labels, n_labels))
     _tabulate(model.field.cost, distinct_tables, values)
     return {
