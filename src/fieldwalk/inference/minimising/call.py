@@ -26,7 +26,7 @@ from fieldwalk.inference.minimising.descent import (
     run_swap,
 )
 from fieldwalk.inference.minimising.hybrid import Hybrid
-from fieldwalk.inference.minimising.proof import run_ilp
+from fieldwalk.inference.minimising.proof import end_with_proof, run_ilp
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.minimising.short_lists import run_short_lists
@@ -183,12 +183,17 @@ def _run_auto(search: Search, warm: bool) -> str:
     if reason := run_convex(search, warm) or run_short_lists(search, partial(_run_auto, warm=warm)):
         return reason
     if not model.is_pairwise:
-        return _close_gap(search, stopped="converged")
+        return end_with_proof(search) or _close_gap(search, stopped="converged")
 
     small = is_small(model) and model.label_costs is None
-    stopped = Hybrid(search, warm).solve(use_time=not small)
+    hybrid = Hybrid(search, warm)
+    stopped = hybrid.solve(use_time=False)
+    if reason := end_with_proof(search, hybrid.rounds):
+        return reason
     if small:
         return _close_gap(search, stopped)
+    if search.run.time_limit < inf:
+        stopped = hybrid.use_remaining_time()
     return search.stop_reason() or stopped
 
 

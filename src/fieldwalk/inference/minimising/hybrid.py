@@ -78,6 +78,12 @@ class Hybrid:
         ensure_labelling(search)
         return search.stop_reason() or ("converged" if search.gap_exceeds(CLOSED_GAP) else "gap")
 
+    def use_remaining_time(self) -> str:
+        """After `solve(use_time=False)`, explore until the time limit, and say why it stopped."""
+        self.budget.limit = inf
+        self._explore(until_time_limit=True)
+        return self.search.stop_reason() or "gap"
+
     def _sketch(self) -> None:
         """Tiles, coarse grids and a single cut all leave most sites untouched until they end."""
         search = self.search
