@@ -22,6 +22,7 @@ SECTIONS = [
     "paper",
     "large",
     "uai",
+    "proofs",
     "mixing",
     "modes",
     "stereo",
