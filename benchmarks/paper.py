@@ -1,5 +1,7 @@
 """Kim and Lee's Figure 3 and Table 1, and what the shift and the sampler add."""
 
+from functools import partial
+
 import numpy as np
 from common import DATA, PICTURES, table, timed
 from matplotlib.figure import Figure
@@ -11,6 +13,8 @@ from fieldwalk.inference.methods import METHODS
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.mcmc.kernels.scanline import MOVES
+
+ILP_SECONDS = 10
 
 
 def figure_3():
@@ -36,10 +40,23 @@ def figure_3():
 def table_1():
     models = [fw.load(DATA / "opengm" / f"triplepoint4-plain-ring{name}.h5") for name in ("", "-inverse")]
     for method in (name for name in METHODS["minimize"] if name not in ("exact", "blocks")):
-        seconds, results = zip(
-            *(timed(lambda model=model, method=method: fw.minimize(model, method), 2) for model in models)
-        )
-        yield f"`{method}`", f"{np.mean(seconds):.3f}", f"{np.mean([best.energy for best in results]):.2f}"
+        yield table_1_row(models, method)
+
+
+def table_1_row(models, method):
+    """The slow methods run once, after a short run that compiles them. Only "ilp" needs a limit."""
+    repeats = 1 if method in ("subgradient", "bundle", "ilp") else 2
+    options = {"time_limit": ILP_SECONDS} if method == "ilp" else {}
+    fw.minimize(models[-1], method, time_limit=0.5)
+    seconds, results = zip(*(timed(partial(fw.minimize, model, method, **options), repeats) for model in models))
+    bounds = [best.lower_bound for best in results]
+    return (
+        f"`{method}`",
+        f"{np.mean(seconds):.3f}",
+        f"{np.mean([best.energy for best in results]):.2f}",
+        "" if None in bounds else f"{np.mean(bounds):.2f}",
+        ", ".join(best.stopped for best in results),
+    )
 
 
 def frustrated():
@@ -71,7 +88,7 @@ def ablation():
 
 def main():
     table(["Sweeps to get Tsukuba under 10⁶", *MOVES], figure_3())
-    table(["inpainting-n4", "Mean seconds", "Mean energy"], table_1())
+    table(["inpainting-n4", "Mean seconds", "Mean energy", "Mean bound", "Stopped"], table_1())
     table(
         ["Change in energy", "From the sampler in `auto`", "The same in 3 s", "From the shift, in 100 sweeps"],
         ablation(),

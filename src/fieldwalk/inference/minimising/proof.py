@@ -1,7 +1,6 @@
 """The method "ilp", and the same as the default's ending. `solvers.dual.confinement` has the method itself."""
 
 from contextlib import closing, suppress
-from functools import partial
 from math import inf
 
 from fieldwalk.inference.methods import is_small
@@ -54,7 +53,6 @@ def _anneal(relaxation: Relaxation) -> None:
     side_search.offer(to_labels(model, node.problem, node.labelling))
     anneal_repeatedly(side_search)
     node.offer(to_labelling(model, node.problem, side_search.labels))
-    relaxation.checkpoint()
 
 
 def _prove(search: Search, max_gap: float, rounds: MessageRounds | None = None) -> str:
@@ -63,14 +61,22 @@ def _prove(search: Search, max_gap: float, rounds: MessageRounds | None = None) 
     relaxation = Relaxation(search, _pass_fast_messages(search, rounds) if is_large else None)
 
     def work() -> None:
+        def report() -> None:
+            relaxation.checkpoint()
+            prover.tolerance = relaxation.tolerance  # It depends on the energy, which may have fallen far.
+
+        def improve() -> None:
+            if not is_large:  # A large model has had its cuts.
+                _anneal(relaxation)
+                report()
+
+        relaxation.checkpoint(sweeps=0)
         with closing(Highs(search.run.overdue)) as highs:
-            relaxation.checkpoint(sweeps=0)
-            prover = Prover(relaxation.node, relaxation.tolerance, highs, report=relaxation.checkpoint)
+            prover = Prover(relaxation.node, relaxation.tolerance, highs, report=report)
             if not is_large:
                 prover.relax()
-            prover.tolerance = relaxation.tolerance  # It depends on the energy, which may have fallen far.
             if max_gap == inf or not search.gap_exceeds(max_gap):
-                prover.search(improve=(lambda: None) if is_large else partial(_anneal, relaxation))
+                prover.search(improve)
 
     try:
         return search.stop_reason() or relaxation.run(work)

@@ -30,6 +30,7 @@ from fieldwalk.solvers.rounding import SUM_ROUNDING, lower_sum
 # Rounds of ascent double in length until one closes less than a share of the gap that it leaves.
 _FIRST_PASSES = 8
 _MAX_PASSES = 1024
+_MAX_INFEASIBLE_PASSES = 64  # With no feasible labelling, there is no gap to judge by.
 _MIN_CLOSED_SHARE = 0.1
 
 _MAX_PART_SHARE = 0.5  # Of a problem's factors. A larger part is hardly easier than the whole.
@@ -94,6 +95,8 @@ class Prover:
             self.report()
             n_passes *= 2
             if gap_before < (1 + _MIN_CLOSED_SHARE) * node.gap:
+                return
+            if node.gap == inf and n_passes > _MAX_INFEASIBLE_PASSES:
                 return
 
     def search(self, improve: Callable[[], None] = lambda: None) -> None:

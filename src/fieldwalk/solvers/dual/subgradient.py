@@ -1,7 +1,7 @@
 """Projected subgradient ascent on the multipliers of a decomposition into trees.
 
 The step is Polyak's, towards a level a little above the best value so far. The level rises when it is reached and
-sinks when it is not. Each direction keeps a share of the last, which damps the zigzag across ridges.
+sinks when it is not. The direction is a running mean of the subgradients, which damps the zigzag across ridges.
 """
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from fieldwalk.solvers.dual.trees import TreeOptima, Trees
 
 _FIRST_AIM = 0.1  # Of the gap
-_AIM_GROWTH = 1.5
+_AIM_GROWTH = 1.3
 _AIM_DECAY = 0.5
 # The aim shrinks after so many steps that fall short of half of it. Each time, the next wait is longer.
-_FIRST_PATIENCE = 30
-_PATIENCE_GROWTH = 1.15
-_DEFLECTION = 1.5  # Camerini, Fratta and Maffioli's value
+_FIRST_PATIENCE = 50
+_PATIENCE_GROWTH = 1.08
+_NEWEST_SHARE = 0.05  # Of the latest subgradient in the direction
 
 
 class Subgradient:
@@ -42,13 +42,11 @@ class Subgradient:
             self.best_multipliers = self._multipliers
         level = self._update_level()
 
-        direction = self.trees.centred(self.trees.indicator(optima))
-        overlap = direction @ self._direction
-        if overlap < 0:
-            direction -= _DEFLECTION * overlap / (self._direction @ self._direction) * self._direction
-        self._direction = direction
-        if squared_norm := direction @ direction:
-            self._multipliers = self._multipliers + (level - optima.value) / squared_norm * direction
+        subgradient = self.trees.centred(self.trees.indicator(optima))
+        self._direction += _NEWEST_SHARE * (subgradient - self._direction)
+        if subgradient.any():  # Otherwise the trees agree, and their labelling is optimal.
+            length = _NEWEST_SHARE * (level - optima.value) / (self._direction @ self._direction)
+            self._multipliers = self._multipliers + length * self._direction
         return optima
 
     def _update_level(self) -> float:
