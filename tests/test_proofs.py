@@ -16,13 +16,14 @@ from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.minimising import decomposition, proof
 from fieldwalk.models import checks
-from fieldwalk.solvers.dual import highs
+from fieldwalk.solvers.dual import confinement, highs
 from fieldwalk.solvers.dual.ascent import Ascent
 from fieldwalk.solvers.dual.confinement import Prover
 from fieldwalk.solvers.dual.node import Node
 from fieldwalk.solvers.dual.problem import count_choices
 from fieldwalk.solvers.dual.reading import adopt_messages, read_model, to_labels
 from fieldwalk.solvers.messages import Messages
+from fieldwalk.solvers.ordering import Order
 
 DUAL_METHODS = ["subgradient", "bundle"]
 STRESSES = {
@@ -95,7 +96,7 @@ def check_proof(model, optimum, scale=1.0):
 @pytest.fixture
 def programs(monkeypatch):
     """Forbid elimination, so that HiGHS has to work, and list what it is given. One process serves the whole test."""
-    monkeypatch.setattr(Prover, "_eliminate", lambda *_: False)
+    monkeypatch.setattr(confinement, "elimination_order", lambda *_: Order(None, np.inf))
     monkeypatch.setattr(proof, "_anneal", lambda _: None)
     given = []
     shared = highs.Highs(lambda: False)

@@ -23,8 +23,10 @@ from fieldwalk.solvers.dual.core import Core
 from fieldwalk.solvers.dual.highs import Highs
 from fieldwalk.solvers.dual.integer_program import solve_by_highs
 from fieldwalk.solvers.dual.node import Node
-from fieldwalk.solvers.dual.problem import cut_out, labelling_in
+from fieldwalk.solvers.dual.problem import Problem, cut_out, labelling_in
 from fieldwalk.solvers.dual.tables import elimination_order, reduced_tables, solve_by_elimination
+from fieldwalk.solvers.exact import MAX_ENTRIES
+from fieldwalk.solvers.ordering import Order
 from fieldwalk.solvers.rounding import SUM_ROUNDING, lower_sum
 
 # Rounds of ascent double in length until one closes less than a share of the gap that it leaves.
@@ -41,6 +43,7 @@ _MAX_QUICK_SITES = 200
 _QUICK_ENTRIES = 2**18
 _PART_ENTRIES = 2**24
 _WHOLE_ENTRIES = 2**27
+_TRIAL_NODES = 10  # Where a longer elimination is possible, HiGHS has a short search first.
 
 # HiGHS' accuracy is a share of the gap. If it narrows that by this factor and does not close it, it is asked again.
 _RESCALING_FACTOR = 1e-3
@@ -76,6 +79,7 @@ class Prover:
         self.enough = enough
         self.max_entries = max_entries
         self.report = report
+        self._ordered_problem: Problem | None = None
 
     @property
     def is_done(self) -> bool:
@@ -87,8 +91,11 @@ class Prover:
         n_passes = _FIRST_PASSES
         while not self.is_done:
             node.prune()
+            self._drop_huge_duals()
+            if self.is_done:
+                return
             is_small = len(node.ascent.free_sites) <= _MAX_QUICK_SITES
-            if (is_small and self._eliminate(_QUICK_ENTRIES)) or n_passes > _MAX_PASSES:
+            if is_small and self._eliminate_in(elimination_order(node.problem, _QUICK_ENTRIES, self.pool)):
                 return
             gap_before = node.gap
             node.ascend(n_passes)
@@ -96,7 +103,7 @@ class Prover:
             n_passes *= 2
             if gap_before < (1 + _MIN_CLOSED_SHARE) * node.gap:
                 return
-            if node.gap == inf and n_passes > _MAX_INFEASIBLE_PASSES:
+            if n_passes > (_MAX_PASSES if node.gap < inf else _MAX_INFEASIBLE_PASSES):
                 return
 
     def search(self, improve: Callable[[], None] = lambda: None) -> None:
@@ -104,50 +111,66 @@ class Prover:
 
         Before HiGHS gets the whole, it calls `improve`, since a better labelling rules out more.
         """
-        node = self.node
         if not self.is_done:
-            node.prune()
-        if self.is_done or self._search_core() or self._prune_and_eliminate():
+            self.node.prune()
+            if self._drop_huge_duals():
+                self.node.ascend(_FIRST_PASSES)
+                self._drop_huge_duals()
+        if self.is_done or self._search_core() or self._eliminate(self.max_entries):
             return
-        gap_before = node.dual_gap
         improve()
-        if node.dual_gap < gap_before and self._prune_and_eliminate():
-            return
-        while True:
-            gap_before = node.dual_gap
-            self._branch_and_cut()
-            if self.is_done or node.dual_gap >= _RESCALING_FACTOR * gap_before or self._prune_and_eliminate():
+        while not self._eliminate(self.max_entries):
+            gap_before = self.node.dual_gap
+            if self._order.entries < inf:
+                self._branch_and_cut(_TRIAL_NODES)
+                with suppress(MemoryError):
+                    if self._eliminate(MAX_ENTRIES):
+                        return
+            self._branch_and_cut(max_nodes=None)
+            if self.node.dual_gap >= _RESCALING_FACTOR * gap_before:
                 return
 
-    def _prune_and_eliminate(self) -> bool:
-        self._prune_fully()
-        # Penalties can leave duals so large that their rounding alone is over the tolerance. They have done their
-        # pruning, and the exact solvers can do without them.
+    def _drop_huge_duals(self) -> bool:
+        """Penalties can leave duals whose rounding alone is over the tolerance. Prune by those, and then do without."""
+        limit = self.tolerance / SUM_ROUNDING
         duals = self.node.problem.duals
-        if not self.is_done and SUM_ROUNDING * abs(duals[duals > -inf]).max(initial=0) > self.tolerance:
-            duals[:] = 0
-            self.node.evaluate()
-            self._prune_fully()
-        return self.is_done or self._eliminate(self.max_entries)
+        if limit <= 0 or max(duals.max(initial=0), -duals.min(initial=0, where=duals > -inf)) <= limit:
+            return False
+        self._prune_fully()
+        duals = self.node.problem.duals
+        duals[abs(duals) > limit] = 0
+        self.node.evaluate()
+        self._prune_fully()
+        return not self.is_done
 
     def _prune_fully(self) -> None:
         while not self.is_done and self.node.prune(min_share=0):
             pass
 
     def _eliminate(self, max_entries: float) -> bool:
+        """Prune, and eliminate what is left unless that needs over `max_entries`. True if that ends the work."""
         node = self.node
-        order = elimination_order(node.problem, max_entries, self.pool)
-        if order.entries == inf:
-            return False
-        tables = reduced_tables(node.problem, node.minima, node.dual_gap, self.pool)
-        node.adopt(solve_by_elimination(node.problem, tables, order, self.pool))
-        return True
+        self._prune_fully()
+        self._drop_huge_duals()
+        if self.is_done:
+            return True
+        if self._ordered_problem is not node.problem:
+            self._order = elimination_order(node.problem, MAX_ENTRIES, self.pool)
+            self._ordered_problem = node.problem
+        return self._order.entries <= max_entries and self._eliminate_in(self._order)
 
-    def _branch_and_cut(self) -> None:
+    def _eliminate_in(self, order: Order) -> bool:
+        node = self.node
+        if order.entries < inf:
+            tables = reduced_tables(node.problem, node.minima, node.dual_gap, self.pool)
+            node.adopt(solve_by_elimination(node.problem, tables, order, self.pool))
+        return order.entries < inf
+
+    def _branch_and_cut(self, max_nodes: int | None) -> None:
         node = self.node
         tables = reduced_tables(node.problem, node.minima, node.dual_gap, self.pool)
         start = node.labelling if node.energy < inf else None
-        for optimum in solve_by_highs(node.problem, tables, start, self.tolerance / 2, self.highs):
+        for optimum in solve_by_highs(node.problem, tables, start, self.tolerance, max_nodes, self.highs):
             node.adopt(optimum)
             self.report()
 

@@ -68,7 +68,7 @@ def _indicator(problem: Problem, tables: Factors, entries: Array, labelling: Arr
 
 
 def solve_by_highs(
-    problem: Problem, tables: Factors, start: Array | None, tolerance: float, highs: Highs
+    problem: Problem, tables: Factors, start: Array | None, tolerance: float, max_nodes: int | None, highs: Highs
 ) -> Iterator[Optimum]:
     """Each labelling and bound that HiGHS finds, until they are within `tolerance`. A `start` must be feasible."""
     n_entries = tables.origins[len(problem.origins)]
@@ -83,8 +83,10 @@ def solve_by_highs(
     exponent = _LOG2_MAX_COST - frexp(costs.max())[1]  # Scaling by a power of two rounds nothing.
     # Presolve simplifies hard constraints. Without any, it takes ten times as long as the search that it is to shorten.
     presolve = "on" if problem.values.max() == inf else "off"
+    search_gap = ldexp(tolerance / 4, exponent)
+    limits = {"mip_abs_gap": search_gap} | ({} if max_nodes is None else {"mip_max_nodes": max_nodes})
     program = {
-        "options": {**_OPTIONS, "presolve": presolve, "mip_abs_gap": ldexp(tolerance, exponent)},
+        "options": {**_OPTIONS, **limits, "presolve": presolve},
         "costs": np.ldexp(costs, exponent),
         "upper": is_allowed * 1.0,
         "n_reported": len(problem.unary),
@@ -94,7 +96,7 @@ def solve_by_highs(
         "values": matrix.data,
         "start": None if start is None else _indicator(problem, tables, entries, start),
     }
-    allowance = _SEARCH_TOLERANCE + _DUAL_TOLERANCE * len(tables.origins)
+    allowance = search_gap + _SEARCH_TOLERANCE + _DUAL_TOLERANCE * len(tables.origins)
     for kind, value in highs.solve(program):
         if kind == "solution":
             yield Optimum(np.flatnonzero(value > 0.5), 0.0)

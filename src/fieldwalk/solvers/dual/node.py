@@ -53,7 +53,7 @@ class Node:
         """Take what an exact solver found in the present reduced costs."""
         if optimum.labelling is not None:
             self.offer(optimum.labelling)
-        self.bound = max(self.bound, self.minima.bound + optimum.excess)
+        self.bound = max(self.bound, min(self.minima.bound + optimum.excess, self.energy))
 
     def ascend(self, n_passes: int) -> None:
         """Make an even number of passes of TRW-S, offer their labelling, and spread the beliefs over all terms."""
