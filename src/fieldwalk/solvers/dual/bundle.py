@@ -149,7 +149,7 @@ class Bundle:
         self.best_value = self._centre_value = optima.value
         indicator = trees.indicator(optima)
         disagreement = trees.centred(indicator)
-        self._t = gap / max(disagreement @ disagreement, 1)
+        self._t = gap / max(float(disagreement @ disagreement), 1)
         self._n_steps = 0
         self.expected_gain = gap
         self._bundles = _Bundles(
