@@ -16,7 +16,7 @@ from fieldwalk.solvers.dual.highs import Highs
 from fieldwalk.solvers.dual.reading import problem_bytes, to_labelling, to_labels
 from fieldwalk.solvers.messages import Messages
 
-# Messages on lanes are ten to thirty times as quick as those in float64, and each round of them shrinks the core. They
+# Messages on lanes are many times as quick as those in float64, and each round of them shrinks the core. They
 # go on while a round closes a share of the gap that it leaves.
 _MIN_PASSES = 63
 _MAX_PASSES = 2047
