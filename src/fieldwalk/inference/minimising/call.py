@@ -21,6 +21,7 @@ from fieldwalk.inference.minimising.budget import (
 )
 from fieldwalk.inference.minimising.candidates import minimize_candidates
 from fieldwalk.inference.minimising.convex import run_convex
+from fieldwalk.inference.minimising.decomposition import run_decomposition
 from fieldwalk.inference.minimising.descent import (
     ensure_labelling,
     run_elimination,
@@ -31,6 +32,7 @@ from fieldwalk.inference.minimising.descent import (
 )
 from fieldwalk.inference.minimising.escalation import escalate
 from fieldwalk.inference.minimising.hybrid import Hybrid
+from fieldwalk.inference.minimising.proof import end_with_proof, run_ilp
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.search import Search, Solution
 from fieldwalk.inference.minimising.short_lists import run_short_lists
@@ -46,13 +48,17 @@ _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "trws": partial(run_messages, method="trws"),
     "bp": partial(run_messages, method="bp"),
     "trbp": partial(run_messages, method="trbp"),
+    "subgradient": partial(run_decomposition, method="subgradient"),
+    "bundle": partial(run_decomposition, method="bundle"),
+    "ilp": run_ilp,
     "expansion": run_expansion,
     "swap": run_swap,
     "icm": partial(run_flips, pairs=False),
     "lazy-flipper": partial(run_flips, pairs=True),
     "multicut": run_multicut,
 }
-_IGNORE_THEIR_START = ("trws", "bp", "trbp", "exact")  # For these it is only a fallback, so the cheapest will do.
+# For these it is only a fallback, so the cheapest will do.
+_IGNORE_THEIR_START = ("trws", "bp", "trbp", "subgradient", "bundle", "exact", "ilp")
 
 
 def minimize(
@@ -74,9 +80,10 @@ def minimize(
     model : Model
         A `Grid`, `Graph`, `FactorGraph` or `CandidateGrid`.
     method : str
-        "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "expansion", "swap",
-        "icm", "lazy-flipper", "multicut" and "exact". Any sampler of `sample`, such as "scanline" [2]_, is annealed,
-        and "population" is annealed "tempering" with crossover.
+        "auto" combines the others. The deterministic methods are "trws" [1]_, "bp", "trbp", "subgradient",
+        "bundle", "expansion", "swap", "icm", "lazy-flipper", "multicut", "exact" and "ilp". The last searches until
+        it has proved its labelling optimal. Any sampler of `sample`, such as "scanline" [2]_, is annealed, and
+        "population" is annealed "tempering" with crossover.
     init : "wts", "wta", "random" or a labelling, optional
         Where to start: each row's best labelling, each site's cheapest label, at random, or as given.
         The result is never worse than the start.
@@ -179,12 +186,17 @@ def _run_auto(search: Search, warm: bool) -> str:
     if reason := run_convex(search, warm) or run_short_lists(search, partial(_run_auto, warm=warm)):
         return reason
     if not model.is_pairwise:
-        return _close_gap(search, stopped="converged")
+        return end_with_proof(search) or _close_gap(search, stopped="converged")
 
     small = is_small(model) and model.label_costs is None
-    stopped = Hybrid(search, warm).solve(use_time=not small)
+    hybrid = Hybrid(search, warm)
+    stopped = hybrid.solve(use_time=False)
+    if reason := end_with_proof(search, hybrid.rounds):
+        return reason
     if small:
         return _close_gap(search, stopped)
+    if search.run.time_limit < inf:
+        stopped = hybrid.use_remaining_time()
     return search.stop_reason() or stopped
 
 
