@@ -1,51 +1,60 @@
-"""Geodesic distances on a grid whose edges have any lengths, by raster scans."""
+"""Geodesic distances on a grid, by raster scans (Toivanen, Pattern Recognition Letters 1996)."""
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import kernel
-from fieldwalk.imaging.tiling import whole
+from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.tasks.cutout.lattice import Lattice
 
-_ROUNDS = 2  # Each lets a path turn back twice more.
+_MAX_ROUNDS = 8  # Each lets a path turn back twice more.
+_SETTLED_RATIO = 0.7  # The scans end with a round that brings no distance below this share of what it was.
+
+
+@inline
+def _relax(distances: Array, sources: Array, lengths: Array, strides: Array, toll: float, site: int, sign: int) -> bool:
+    """Reach `site` from its earlier neighbours if `sign` is −1, or its later ones. True if that is much shorter."""
+    before = distances[site]
+    best = before
+    nearest = site
+    for axis in range(3):
+        neighbour = site + sign * strides[axis]
+        distance = distances[neighbour] + (lengths[axis, min(site, neighbour)] + toll)
+        if distance < best:
+            best = distance
+            nearest = neighbour
+    distances[site] = best
+    sources[site] = sources[nearest]
+    return best < _SETTLED_RATIO * before
 
 
 @kernel
-def _relax(distances: Array, lengths: Array, strides: Array) -> None:
-    """Shorten `distances` (sites, classes) through each site's neighbours, in forward and backward raster scans.
+def _scan(distances: Array, sources: Array, lengths: Array, strides: Array, tolls: Array) -> bool:
+    """One scan forward and one backward. True if some distance fell by much."""
+    first = strides[0]
+    last = len(distances) - first - 1
+    has_fallen = False
+    for site in range(first, last + 1):
+        has_fallen |= _relax(distances, sources, lengths, strides, tolls[site], site, -1)
+    for site in range(last, first - 1, -1):
+        has_fallen |= _relax(distances, sources, lengths, strides, tolls[site], site, 1)
+    return has_fallen
 
-    `lengths[axis, site]` is the length of the edge from `site` to `site + strides[axis]`.
+
+def nearest_seeds(lengths: Lattice, seeds: Array, tolls: Array | None = None) -> tuple[Array, Array]:
+    """Each site's distance from the nearest site at which `seeds` is not negative, and the entry of `seeds` there.
+
+    A step costs its edge's length, plus the toll of the site that it enters. Paths that wind more often than the scans
+    follow are missed, so a distance may be a little long.
     """
-    n_sites, n_classes = distances.shape
-    for _ in range(_ROUNDS):
-        for site in range(n_sites):
-            for axis in range(len(strides)):
-                earlier = site - strides[axis]
-                if earlier >= 0:
-                    reached = distances[earlier]
-                    length = lengths[axis, earlier]
-                    for label in range(n_classes):
-                        distances[site, label] = min(distances[site, label], reached[label] + length)
-        for site in range(n_sites - 1, -1, -1):
-            for axis in range(len(strides)):
-                later = site + strides[axis]
-                if later < n_sites:
-                    reached = distances[later]
-                    length = lengths[axis, site]
-                    for label in range(n_classes):
-                        distances[site, label] = min(distances[site, label], reached[label] + length)
+    sources = lengths.flat(seeds.astype(np.int16), -1)
+    distances = np.where(sources >= 0, np.float32(0), np.float32(np.inf))
+    flat_tolls = np.zeros_like(distances) if tolls is None else lengths.flat(tolls.astype(np.float32))
+    for _ in range(_MAX_ROUNDS):
+        if not _scan(distances, sources, lengths.edges, lengths.strides, flat_tolls):
+            break
+    return lengths.shaped(distances), lengths.shaped(sources)
 
 
-def geodesic_distances(seeds: Array, edge_lengths: list[Array]) -> Array:
-    """Each site's distance from each class of `seeds` (*shape, classes), given the `edge_lengths` along each axis.
-
-    Paths that wind more often than the scans can follow are missed, so a distance may be a little long.
-    """
-    shape = seeds.shape[:-1]
-    # The last site along an axis has no edge there. An infinite length stops paths from wrapping to the next line.
-    lengths = np.full((len(shape), *shape), np.inf, np.float32)
-    for axis, along_axis in enumerate(edge_lengths):
-        lengths[axis][whole(along_axis.shape)] = along_axis
-    strides = np.array(lengths.strides[1:]) // lengths.itemsize
-    distances = np.where(seeds, np.float32(0), np.float32(np.inf)).reshape(-1, seeds.shape[-1])
-    _relax(distances, lengths.reshape(len(shape), -1), strides)
-    return distances.reshape(seeds.shape)
+def distances_from(lengths: Lattice, seeds: Array, tolls: Array | None = None) -> Array:
+    """Each site's distance from the sites at which `seeds` is True."""
+    return nearest_seeds(lengths, seeds.astype(np.int16) - 1, tolls)[0]

@@ -1,6 +1,5 @@
-"""What the caller's strokes and box say about each pixel."""
+"""What the caller's strokes and box say about the pixels."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.tiling import Window
 from fieldwalk.models.checks import real_array
 from fieldwalk.tasks.images import unmasked
-from fieldwalk.tasks.pictures import any_in_blocks
 
 UNMARKED = -1
 NO_DATA = -1
@@ -20,97 +18,59 @@ BACKGROUND = 0
 OBJECT = 1
 
 _MAX_CODE = np.float64(2**53)  # Beyond this, every float is whole.
-_MAX_CLASSES = 64  # Time and memory grow with the classes, and more values are unlikely to be strokes.
+_MAX_CLASSES = 1024  # More values are unlikely to be strokes.
 
 
 class Marks(NamedTuple):
-    """The pixels whose class is given."""
+    """The pixels under strokes."""
 
-    codes: Array
-    """The caller's number for each label."""
-    labels: Array
-    """Each pixel's label, or `UNMARKED`."""
-    in_box: Array | None = None
-    """True inside the box, if there is one."""
+    places: Array
+    """Their indices: (axes, pixels)."""
+    numbers: Array
+    """The caller's number for the class of each."""
 
-    @property
-    def n_classes(self) -> int:
-        return len(self.codes)
+    def where(self, chosen: Array) -> "Marks":
+        return Marks(self.places[:, chosen], self.numbers[chosen])
 
-    @property
-    def marked(self) -> Array:
-        return self.labels != UNMARKED
+    def within(self, window: Window) -> "Marks":
+        """Those in a `window`, with their indices in it."""
+        starts, stops = corners_of(window)[..., None]
+        inside = self.where(((starts <= self.places) & (self.places < stops)).all(axis=0))
+        return Marks(inside.places - starts, inside.numbers)
 
-    def crop(self, window: Window) -> "Marks":
-        return Marks(self.codes, self.labels[window], None if self.in_box is None else self.in_box[window])
-
-    def reduced(self, block_shape: Sequence[int]) -> "Marks":
-        """The marks of blocks. Where classes share one, that with fewer marks takes it. A class left with none goes."""
-        if max(block_shape) == 1:
-            return self
-        in_box = None if self.in_box is None else any_in_blocks(self.in_box, block_shape)
-        strokes = self.marked if self.in_box is None else self.marked & (self.in_box | (self.labels == OBJECT))
-        places = np.unravel_index(np.flatnonzero(strokes), strokes.shape)
-        stroke_labels = self.labels[places]
-        labels = np.full([-(-size // step) for size, step in zip(strokes.shape, block_shape)], UNMARKED, np.int8)
-        if in_box is not None:
-            labels[~in_box] = BACKGROUND
-        for label in np.argsort(-np.bincount(stroke_labels), kind="stable"):
-            own = stroke_labels == label
-            labels[tuple(place[own] // step for place, step in zip(places, block_shape))] = label
-        if in_box is not None:
-            return Marks(self.codes, labels, in_box)
-        kept = np.unique(labels[labels != UNMARKED])
-        return Marks(self.codes[kept], np.where(labels == UNMARKED, UNMARKED, kept.searchsorted(labels)))
+    def equals(self, other: "Marks") -> bool:
+        return np.array_equal(self.places, other.places) and np.array_equal(self.numbers, other.numbers)
 
 
-def one_hot(labels: Array, n_classes: int) -> Array:
-    """Float32 of shape (*shape, n_classes), with 1 at each pixel's label. An unmarked pixel has only zeros."""
-    return (labels[..., None] == np.arange(n_classes)).astype(np.float32)
-
-
-def read_scribbles(scribbles: ArrayLike | None, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """An array of class numbers with 0 for unmarked, and where it has data: not at −1, NaN or masked entries."""
+def read_scribbles(scribbles: ArrayLike | None, valid: Array) -> tuple[Marks, Array]:
+    """The marks in an array of class numbers, and `valid` less the pixels at which that is −1, NaN or masked."""
     if scribbles is None:
-        return np.zeros(shape, int), np.ones(shape, bool)
+        return Marks(np.zeros((valid.ndim, 0), int), np.zeros(0, int)), valid
     numbers = unmasked(scribbles, "scribbles")
-    if numbers.shape != shape:
+    if numbers.shape != valid.shape:
         raise ValueError(
-            f"scribbles must have the image's shape, {shape}, not {numbers.shape}; "
+            f"scribbles must have the image's shape, {valid.shape}, not {numbers.shape}; "
             "if another axis of the image is its channels, pass channel_axis"
         )
-    has_data = (numbers != NO_DATA) & ~np.isnan(numbers)
     if isinstance(scribbles, np.ma.MaskedArray):
-        has_data &= ~np.ma.getmaskarray(scribbles)
-    return numbers, has_data
+        valid = valid & ~np.ma.getmaskarray(scribbles)
+    places = np.array(np.unravel_index(np.flatnonzero(numbers != 0), numbers.shape))
+    marks = Marks(places, numbers[tuple(places)])
+    no_data = (marks.numbers == NO_DATA) | np.isnan(marks.numbers)
+    if no_data.any():
+        valid = valid.copy()
+        valid[tuple(places[:, no_data])] = False
+    marks = marks.where(valid[tuple(places)])
 
-
-def from_strokes(numbers: Array, valid: Array) -> Marks:
-    """The marks that an array of class numbers makes on the `valid` pixels."""
-    marked = (numbers != 0) & valid
-    codes, stroke_labels = np.unique(numbers[marked], return_inverse=True)
+    codes = np.unique(marks.numbers)
     are_whole = codes.dtype.kind != "f" or ((codes == np.rint(codes)) & (abs(codes) < _MAX_CODE)).all()
     if len(codes) > _MAX_CLASSES or not are_whole:
         raise ValueError(f"scribbles must be whole numbers, at most {_MAX_CLASSES} different ones, with 0 for unmarked")
-    labels = np.full(valid.shape, UNMARKED, np.int8)
-    labels[marked] = stroke_labels
-    return Marks(codes, labels)
+    return marks, valid
 
 
-def with_box(strokes: Marks, box: Any, valid: Array) -> Marks:
-    """Two classes. Strokes of 1 are the object. Other strokes, and unmarked pixels outside `box`, are background."""
-    in_box = np.zeros(valid.shape, bool)
-    in_box[_box_window(box, valid.shape)] = True
-    if not (valid & in_box).any() or not (valid & ~in_box).any():
-        raise ValueError(f"box {box!r} must hold some of the pixels that have data, and leave some out")
-    labels = np.where(in_box, np.int8(UNMARKED), np.int8(BACKGROUND))
-    marked = strokes.marked
-    stroke_codes = strokes.codes[strokes.labels[marked]]
-    labels[marked] = np.where(stroke_codes == OBJECT, OBJECT, BACKGROUND)
-    return Marks(np.array([BACKGROUND, OBJECT]), labels, in_box)
-
-
-def _box_window(box: Any, shape: tuple[int, ...]) -> Window:
+def read_box(box: Any, shape: tuple[int, ...]) -> Window:
+    """The window that the corners (x0, y0, x1, y1) or (x0, y0, z0, x1, y1, z1) enclose."""
     coordinates = real_array(box, "box").astype(float)
     if coordinates.shape != (2 * len(shape),) or not np.isfinite(coordinates).all():
         raise ValueError(f"box must be (x0, y0, x1, y1), or (x0, y0, z0, x1, y1, z1) in 3D, not {box!r}")
@@ -122,4 +82,20 @@ def _box_window(box: Any, shape: tuple[int, ...]) -> Window:
         raise ValueError(
             f"box {box!r} must hold some of the image and leave some out; its size is {shape[::-1]} as (x, y)"
         )
-    return tuple(slice(start, stop) for start, stop in zip(starts, stops))
+    return window_between(starts, stops)
+
+
+def window_between(starts: ArrayLike, stops: ArrayLike) -> Window:
+    return tuple(slice(int(start), int(stop)) for start, stop in zip(np.asarray(starts), np.asarray(stops)))
+
+
+def corners_of(window: Window) -> Array:
+    """The starts and the stops: (2, axes)."""
+    return np.array([(part.start, part.stop) for part in window]).T
+
+
+def extent_of(chosen: Array) -> Window:
+    """The smallest window that holds all the `chosen` sites."""
+    axes = range(chosen.ndim)
+    occupied = [np.flatnonzero(chosen.any(axis=tuple(set(axes) - {axis}))) for axis in axes]
+    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in occupied)

@@ -1,0 +1,106 @@
+"""Labelling the blocks: a contrast-sensitive Potts model on the prior, with colours that are refitted as in GrabCut.
+
+A Potts model shrinks a region if its border costs more than its inside gains. So the cost of a border is set in
+proportion to the regions' thickness, their volume over their surface. It then smooths objects of any size alike.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from skimage.measure import label as connected_pieces
+
+from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.run import Run
+from fieldwalk.imaging.neighbours import axis_pairs
+from fieldwalk.models.grid import Grid
+from fieldwalk.models.pairwise import Potts
+from fieldwalk.tasks.cutout.colours import Appearance
+from fieldwalk.tasks.cutout.cues import Prior, path_lengths
+from fieldwalk.tasks.cutout.geodesic import nearest_seeds
+from fieldwalk.tasks.cutout.marks import UNMARKED
+from fieldwalk.tasks.cutout.scene import Blocks
+from fieldwalk.tasks.labelling import label_roughly
+
+
+class _Settings(NamedTuple):
+    colour_power: float
+    """The weight of the colours' log likelihood, beside the prior."""
+    smoothness: float
+    """In nats, for a face of border and a block of thickness."""
+    rounds: int
+    """Of fitting colours and labelling."""
+
+
+_SETTINGS = {2: _Settings(colour_power=0.5, smoothness=1.5, rounds=2), 3: _Settings(0.3, 1.0, 1)}
+_PASSES = 15  # Of TRW-S in each round
+_REFIT_BLUR = 0.5  # Of the histograms, in units of the noise
+_MIN_EDGE_WEIGHT = 0.1  # What is left of the smoothness across a sharp change in the image
+_EDGE_CONTRAST = 4  # The squared step, in typical steps, at which a quarter of the rest is left
+_CONNECTIVITY = 2  # Of a piece: blocks that share an edge touch, so that thin oblique parts hold together.
+_MIN_UNMARKED_SHARE = 0.2  # In a box, a piece with no stroke stays if it is this large beside the largest.
+
+
+class Labelling(NamedTuple):
+    labels: Array
+    """Each block's class."""
+    log_odds: Array
+    """(classes, *shape): what the prior and the colours say of each block by itself."""
+
+
+def label_blocks(
+    blocks: Blocks, seeds: Array, prior: Prior, appearance: Appearance, run: Run, *, in_box: bool
+) -> Labelling:
+    """Label blocks, of which those where `seeds` is not `UNMARKED` keep that class."""
+    settings = _SETTINGS[len(blocks.shape)]
+    classes = np.arange(len(prior.log_odds)).reshape(-1, *[1] * seeds.ndim)
+    forbidden = (seeds != UNMARKED) & (seeds != classes)
+    weights = [
+        _MIN_EDGE_WEIGHT + (1 - _MIN_EDGE_WEIGHT) / np.square(1 + contrast / _EDGE_CONTRAST)
+        for contrast in blocks.sharp_contrasts
+    ]
+    labels = np.where(seeds != UNMARKED, seeds, prior.log_odds.argmax(axis=0))
+    labels = _without_islands(labels, seeds, blocks, prior.background, in_box)
+    volumes, surfaces = volumes_and_surfaces(labels, blocks.spacing, len(classes))
+    objects = classes.ravel() != prior.background
+    thickness = volumes[objects].sum() / max(surfaces[objects].sum(), 1)
+    # Grid measures lengths in the shortest spacing.
+    smoothness = Potts(settings.smoothness * thickness / min(blocks.spacing))
+    for _ in range(settings.rounds):
+        likelihoods = appearance.log_likelihoods(labels == classes, prior.outlier_shares, _REFIT_BLUR)
+        log_odds = prior.log_odds + settings.colour_power * likelihoods
+        costs = np.where(forbidden, np.float32(np.inf), -log_odds)
+        model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
+        labels = model.unpack(label_roughly(model, run, _PASSES).labels)
+        labels = _without_islands(labels, seeds, blocks, prior.background, in_box)
+    return Labelling(labels.astype(np.int16), log_odds)
+
+
+def pieces_of(labels: Array) -> Array:
+    """A number from 1 for each connected set of blocks that have one label."""
+    return connected_pieces(labels, background=UNMARKED, connectivity=_CONNECTIVITY)
+
+
+def volumes_and_surfaces(labels: Array, spacing: list[float], n_labels: int) -> tuple[Array, Array]:
+    """Each label's number of blocks, and the area of its borders with others over the volume of a block."""
+    surfaces = np.zeros(n_labels)
+    for axis, length in enumerate(spacing):
+        first, second = (labels[end] for end in axis_pairs(labels.ndim, axis))
+        on_border = first != second
+        surfaces += np.bincount(np.append(first[on_border], second[on_border]), minlength=n_labels) / length
+    return np.bincount(labels.ravel(), minlength=n_labels), surfaces
+
+
+def _without_islands(labels: Array, seeds: Array, blocks: Blocks, background: int, in_box: bool) -> Array:
+    """`labels`, in which each piece of an object that holds no seed goes to the classes round it."""
+    pieces = pieces_of(labels)
+    is_object = labels != background
+    sizes = np.bincount(pieces[is_object], minlength=pieces.max() + 1)
+    stays = sizes == 0
+    stays[pieces[seeds != UNMARKED]] = True
+    if in_box:
+        stays |= sizes >= _MIN_UNMARKED_SHARE * sizes.max()
+    if stays.all():
+        return labels
+    if labels.max() <= 1:
+        return np.where(stays[pieces], labels, background)
+    return nearest_seeds(path_lengths(blocks), np.where(stays[pieces], labels, UNMARKED))[1]
