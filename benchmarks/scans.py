@@ -96,6 +96,19 @@ def organ(rng, shape=(44, 44, 44), thickness=1):
     return _scanned(rng, clean, truth * 1, rng.uniform(2, 9), thickness)
 
 
+def duct(rng, shape=(56, 56, 56), thickness=1):
+    """A thin, tapering arch of its own grey, which fills little of its box."""
+    places = np.moveaxis(np.indices(shape, np.float32), 0, -1) / min(shape) - 0.5
+    x, y, z = np.moveaxis(places @ np.linalg.qr(rng.normal(size=(3, 3)))[0], -1, 0)
+    y = y + 0.1
+    angles = np.arctan2(x, y)
+    truth = (np.hypot(np.hypot(x, y) - 0.3, z / 1.5) < rng.uniform(0.04, 0.06) * (1 + angles / 4)) & (abs(angles) < 1.8)
+    greys = np.array([1, 1.5, 2, 0.2], np.float32)
+    clean = greys[np.argmax([_smooth_noise(rng, shape, 6) - (grey < 1) for grey in greys], axis=0)]
+    clean[truth] = 0
+    return _scanned(rng, clean, truth * 1, rng.uniform(4, 10), thickness)
+
+
 def nuclei(rng, shape=(40, 64, 64), count=12, radius=7, thickness=1):
     """Bright, mottled balls of several sizes on a dark ground. Some touch."""
     centres = []

@@ -1,36 +1,97 @@
-"""Fit the constants behind `cutout`'s confidence, and print them as `CALIBRATION`.
+"""Fit the constants behind `cutout`'s confidence, and print them as `BLOCK_WEIGHTS` and `BAND_WEIGHTS`.
 
     python training/fit_cutout.py
 
-It uses the Berkeley training photographs, and needs the `bench` extra.
+It uses the Berkeley training photographs, simulated scans and the hippocampi that are never scored. It needs the
+`bench` extra.
 """
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import warnings
 from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import fieldwalk as fw
-from fieldwalk.tasks.confidence import label_evidence
+from fieldwalk.tasks.cutout import confidence
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+import scans
 import scenes
 
-PIXELS = 2000  # From each photograph
+PIXELS = 4000  # From each picture
 
 
-def outcomes(photograph):
-    """For some pixels, the evidence for their labels, and whether those are right."""
-    rng, image, truth = photograph
-    result = fw.cutout(image, scenes.strokes(rng, truth), threads=1)
-    some = slice(None, None, truth.size // PIXELS | 1)
-    return label_evidence(result).reshape(truth.size, -1)[some], (result.labels == truth + 1).ravel()[some]
+def marked_scan(scan, axis=0):
+    """Each way to mark a scan's one object: (arguments of `cutout`, the right labels)."""
+    given = {"image": scan.image, "spacing": scan.spacing}
+    volume = scan.truth if scan.truth.ndim == 3 else scan.truth[None]
+    expected = np.where(scan.truth, scans.OBJECT, scans.REST)
+    yield given | {"scribbles": scans.slice_strokes(volume, axis).reshape(scan.truth.shape)}, expected
+    yield given | {"box": scans.box_round(scan.truth)}, scan.truth
+
+
+def pictures():
+    for number, (rng, image, truth) in enumerate(scenes.photographs("train", 60)):
+        if number % 2:
+            yield {"image": image, "scribbles": scenes.strokes(rng, truth)}, truth + 1
+        if found := scenes.main_object(truth):
+            inside, box = found
+            yield {"image": image, "scribbles": scenes.strokes(rng, inside * 1)}, inside + 1
+            yield {"image": image, "box": box}, inside
+    for seed in range(100, 125):
+        yield from marked_scan(scans.organ(np.random.default_rng(seed), (200, 200)))
+
+
+def volumes():
+    for scan in scans.hippocampi()[: scans.DEVELOPMENT_HIPPOCAMPI]:
+        for axis in range(3):
+            yield from marked_scan(scan, axis)
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        scan = scans.duct(rng) if seed % 5 == 4 else scans.organ(rng, (66 if seed % 2 else 44,) * 3, 1 + seed % 3 // 2)
+        yield from marked_scan(scan)
+        if seed < 8:
+            marks = scans.clicks(scan, own_classes=False)
+            yield {"image": scan.image, "scribbles": marks, "spacing": scan.spacing}, 2 - scan.truth
+
+
+def fit(outcomes):
+    evidence, right = map(np.concatenate, zip(*outcomes))
+    regression = LogisticRegression(fit_intercept=False, solver="newton-cholesky").fit(evidence, right)
+    return tuple(regression.coef_[0].astype(float).round(2).tolist())
+
+
+def calibrate(ndim, cases):
+    """The blocks' weights are fitted first, since the band's evidence depends on them."""
+    rng = np.random.default_rng(0)
+    on_blocks = []
+    in_bands = []
+    for given, truth in cases:
+        result = fw.cutout(**given, threads=1)
+        window, _, _, patch, _ = result._answer
+        right = (result.labels == truth)[window].ravel()
+        unmarked = ~result.marked[window].ravel()
+        if patch.band is not None and not patch.zooms:
+            in_bands.append((patch, right[patch.band.pixels], unmarked[patch.band.pixels]))
+        if not patch.zooms:
+            pixels = rng.choice(np.flatnonzero(unmarked), PIXELS)
+            blocks = np.transpose(np.unravel_index(pixels, patch.pixels.shape)) // patch.coarsening.block_shape
+            on_blocks.append((confidence.block_evidence(patch)[tuple(blocks.T)], right[pixels]))
+    confidence.BLOCK_WEIGHTS[ndim] = fit(on_blocks)
+
+    outcomes = []
+    for patch, right, unmarked in in_bands:
+        chosen = rng.choice(np.flatnonzero(unmarked), PIXELS)
+        evidence = confidence.band_evidence(patch, confidence.log_odds_from_blocks(patch))
+        outcomes.append((evidence[chosen], right[chosen]))
+    confidence.BAND_WEIGHTS[ndim] = fit(outcomes)
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor() as pool:
-        evidence, right = map(np.concatenate, zip(*pool.map(outcomes, scenes.photographs("train", 100))))
-    weights = LogisticRegression(fit_intercept=False, max_iter=500).fit(evidence, right).coef_[0]
-    print("CALIBRATION", weights.astype(float).round(2).tolist())
+    warnings.simplefilter("ignore", UserWarning)
+    calibrate(2, pictures())
+    calibrate(3, volumes())
+    print("BLOCK_WEIGHTS", confidence.BLOCK_WEIGHTS)
+    print("BAND_WEIGHTS", confidence.BAND_WEIGHTS)

@@ -20,6 +20,7 @@ _MIN_NOISE = 0.5  # In bins
 # The smoothing kernel has a wider part, as a class has more colours than its strokes show.
 _TAIL_SHARE = 0.1
 _TAIL_WIDTH = 3
+_MIN_TYPICALITY = 0.03
 _TINY = 1e-12
 
 
@@ -89,6 +90,11 @@ class ColourBins:
         densities = self._densities(members, blur) + np.reshape(outlier_shares, (-1, 1)) * self._overall + _TINY
         return np.log(densities / densities.max(axis=0)).astype(np.float32)
 
+    def log_typicalities(self, members: Array, blur: float) -> Array:
+        """The log density of the bins in `members` at each bin, relative to that at their mode."""
+        density = self._densities([members], blur)[0] + _TINY
+        return np.log(density / density.max() + _MIN_TYPICALITY).astype(np.float32)
+
     def _densities(self, members: list[Array], blur: float) -> Array:
         n_bins = prod(self._shape)
         shares = np.float32([np.bincount(bins, minlength=n_bins) / max(len(bins), 1) for bins in members])
@@ -112,3 +118,7 @@ class Appearance:
         """(classes, *shape), for the classes whose sites are True in `members`. It is 0 at no data."""
         bins = [self._indices[sites & self._live] for sites in members]
         return self._bins.log_likelihoods(bins, outlier_shares, blur).take(self._indices, axis=1) * self._live
+
+    def log_typicalities(self, members: Array, blur: float) -> Array:
+        """How usual each site's colour is among the sites that are True in `members`. It is 0 at no data."""
+        return self._bins.log_typicalities(self._indices[members & self._live], blur).take(self._indices) * self._live

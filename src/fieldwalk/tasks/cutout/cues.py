@@ -40,6 +40,13 @@ def class_probabilities(log_likelihoods: Array) -> Array:
     return likelihoods / likelihoods.sum(axis=0)
 
 
+def colour_separation(probabilities: Array, members: Array) -> float:
+    """How well colour alone tells the classes' `members` apart: 0 at chance, and 1 if it is certain."""
+    chance = 1 / len(members)
+    rights = [own_probabilities[own].mean() for own_probabilities, own in zip(probabilities, members) if own.any()]
+    return max(float(np.mean(rights) - chance) / (1 - chance), 0) if len(rights) > 1 else 0.0
+
+
 def walk_on(blocks: Blocks, probabilities: Array, absorbing: Array) -> tuple[Walk, Array]:
     """A walk that seldom crosses a change of colour or of the classes' `probabilities`, and its leaks at the frame.
 

@@ -15,7 +15,7 @@ from fieldwalk.imaging.neighbours import axis_pairs
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Potts
 from fieldwalk.tasks.cutout.colours import Appearance
-from fieldwalk.tasks.cutout.cues import Prior, path_lengths
+from fieldwalk.tasks.cutout.cues import Prior, class_probabilities, colour_separation, path_lengths
 from fieldwalk.tasks.cutout.geodesic import nearest_seeds
 from fieldwalk.tasks.cutout.marks import UNMARKED
 from fieldwalk.tasks.cutout.scene import Blocks
@@ -27,17 +27,17 @@ class _Settings(NamedTuple):
     """The weight of the colours' log likelihood, beside the prior."""
     smoothness: float
     """In nats, for a face of border and a block of thickness."""
-    rounds: int
-    """Of fitting colours and labelling."""
 
 
-_SETTINGS = {2: _Settings(colour_power=0.5, smoothness=1.5, rounds=2), 3: _Settings(0.3, 1.0, 1)}
-_PASSES = 15  # Of TRW-S in each round
+_SETTINGS = {2: _Settings(colour_power=0.5, smoothness=1.5), 3: _Settings(colour_power=0.4, smoothness=0.6)}
+_PASSES = 15  # Of TRW-S
 _REFIT_BLUR = 0.5  # Of the histograms, in units of the noise
 _MIN_EDGE_WEIGHT = 0.1  # What is left of the smoothness across a sharp change in the image
 _EDGE_CONTRAST = 4  # The squared step, in typical steps, at which a quarter of the rest is left
 _CONNECTIVITY = 2  # Of a piece: blocks that share an edge touch, so that thin oblique parts hold together.
 _MIN_UNMARKED_SHARE = 0.2  # In a box, a piece with no stroke stays if it is this large beside the largest.
+_CLEAR_SEPARATION = 0.2
+_BORDER_CONTRASTS = (4, 9)  # Median squared steps: the most that a border finds in noise, and that of a clear one
 
 
 class Labelling(NamedTuple):
@@ -45,6 +45,10 @@ class Labelling(NamedTuple):
     """Each block's class."""
     log_odds: Array
     """(classes, *shape): what the prior and the colours say of each block by itself."""
+    separation: float = 1
+    """How well the colours tell the classes apart, from 0 to 1."""
+    support: float = 1
+    """0 if neither the colours nor the edges of the picture bear the labels out, and 1 if either clearly does."""
 
 
 def label_blocks(
@@ -65,14 +69,24 @@ def label_blocks(
     thickness = volumes[objects].sum() / max(surfaces[objects].sum(), 1)
     # Grid measures lengths in the shortest spacing.
     smoothness = Potts(settings.smoothness * thickness / min(blocks.spacing))
-    for _ in range(settings.rounds):
-        likelihoods = appearance.log_likelihoods(labels == classes, prior.outlier_shares, _REFIT_BLUR)
-        log_odds = prior.log_odds + settings.colour_power * likelihoods
-        costs = np.where(forbidden, np.float32(np.inf), -log_odds)
-        model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
-        labels = model.unpack(label_roughly(model, run, _PASSES).labels)
-        labels = _without_islands(labels, seeds, blocks, prior.background, in_box)
-    return Labelling(labels.astype(np.int16), log_odds)
+    members = labels == classes
+    likelihoods = appearance.log_likelihoods(members, prior.outlier_shares, _REFIT_BLUR)
+    log_odds = prior.log_odds + settings.colour_power * likelihoods
+    costs = np.where(forbidden, np.float32(np.inf), -log_odds)
+    model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
+    labels = model.unpack(label_roughly(model, run, _PASSES).labels)
+    labels = _without_islands(labels, seeds, blocks, prior.background, in_box).astype(np.int16)
+
+    separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
+    support = min(max(separation / _CLEAR_SEPARATION, _border_support(labels, blocks)), 1)
+    return Labelling(labels, log_odds, separation, support)
+
+
+def _border_support(labels: Array, blocks: Blocks) -> float:
+    """0 if the borders between `labels` have no more contrast than those which noise gives, and 1 if they are clear."""
+    on_borders = [contrast[np.diff(labels, axis=axis) != 0] for axis, contrast in enumerate(blocks.soft_contrasts)]
+    contrasts = np.concatenate(on_borders)
+    return float(np.interp(np.median(contrasts), _BORDER_CONTRASTS, (0, 1))) if len(contrasts) else 0.0
 
 
 def pieces_of(labels: Array) -> Array:

@@ -3,18 +3,22 @@
 An object is a place that a random walk is slow to leave: it is far from the box's sides, and enclosed by borders. So
 its odds go as a power of the expected time to leave the box (Grady and Schwartz, PAMI 2006). It also comes near each
 side of its box (Lempitsky, Kohli, Rother and Sharp, ICCV 2009), so the odds are raised until it does.
+
+In a volume, an object fills much less of its box, and the middle may be something else. But it is mostly one tissue.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import binary_erosion
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.tiling import shape_of
 from fieldwalk.tasks.cutout.colours import Appearance
-from fieldwalk.tasks.cutout.cues import FIRST_BLUR, Prior, class_probabilities, walk_on
-from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, extent_of
+from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, walk_on
+from fieldwalk.tasks.cutout.field import pieces_of
+from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, UNMARKED, extent_of
 from fieldwalk.tasks.cutout.scene import Blocks
 from fieldwalk.tasks.deadline import check_time
 
@@ -24,19 +28,26 @@ class _Powers(NamedTuple):
 
     time: float
     colour: float
-    log_scale: float
+    tissue: float
 
 
-_POWERS = {2: _Powers(time=2, colour=0.2, log_scale=0.6), 3: _Powers(time=3.5, colour=0.5, log_scale=0)}
+_POWERS = {2: _Powers(time=2, colour=0.2, tissue=0), 3: _Powers(time=2.5, colour=0.5, tissue=1.5)}
+_LOG_ODDS = 0.6  # Where every cue is 1
 _CORE_RADIUS = 0.6  # The object's first colours are those within this share of the ellipse that fills the box.
 _OUTLIER_SHARE = 0.04  # The share of each class that may have any colour
 _TIME_QUANTILE = 0.9  # Times are measured in this quantile of those in the box.
 _TIME_FLOOR = 0.03
-_CENTRE_FALLOFF = 1.0  # A step counts as exp(−this · squared radius), since a box's corners are seldom the object.
 _STROKE_FLOOR = 0.02  # Bounds the odds beside a stroke on the object
-_MIN_SPAN = 0.75  # The share of each side of its box that an object is expected to span
-_MAX_RAISE = 1.5  # In nats, so that a clear object in a loose box stays as it is
-_RAISES = 7
+
+_MIN_SPAN = 0.65  # The share of each side of its box that an object is expected to span
+_RAISES = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5)  # In nats. They stop short, so that a clear object may have a loose box.
+
+# A tissue has the values between one of these quantiles and the next but one. Small objects are often the extremes.
+_TISSUE_QUANTILES = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 1)
+_TISSUE_BLUR = 1.7  # Of its histogram, in units of the noise
+_SOLIDITY_POWER = 0.3
+_SOLIDITY_FLOOR = 0.02
+_SPILL_WEIGHT = 5  # Of the share of the box's surroundings that a tissue fills, beside its share of the box
 _TINY = 1e-12
 
 
@@ -45,40 +56,68 @@ def box_prior(blocks: Blocks, in_box: Array, appearance: Appearance, run: Run) -
     powers = _POWERS[len(blocks.shape)]
     outside = blocks.seeds == BACKGROUND
     strokes = blocks.seeds == OBJECT
-    squared_radii = _squared_radii(in_box)
-    core = (squared_radii <= max(_CORE_RADIUS**2, squared_radii.min())) & ~outside
+    core = _core(in_box) & ~outside
     likelihoods = appearance.log_likelihoods(np.array([outside, core | strokes]), _OUTLIER_SHARE, FIRST_BLUR)
     probabilities = class_probabilities(likelihoods)
     check_time(run)
 
-    times = walk_on(blocks, probabilities, outside)[0].steps(np.exp(-_CENTRE_FALLOFF * squared_radii))
-    unit = float(np.quantile(times[in_box], _TIME_QUANTILE)) + _TINY
-    log_odds = powers.time * np.log(times / unit + _TIME_FLOOR) + powers.log_scale
+    times = walk_on(blocks, probabilities, absorbing=outside)[0].steps()
+    times /= float(np.quantile(times[in_box], _TIME_QUANTILE)) + _TINY
+    log_odds = _LOG_ODDS + powers.time * np.log(times + _TIME_FLOOR)
     log_odds += powers.colour * (likelihoods[OBJECT] - likelihoods[BACKGROUND])
+    if powers.tissue:
+        tissue = strokes if strokes.any() else _likeliest_tissue(blocks, times, in_box, run)
+        typicalities = appearance.log_typicalities(tissue, _TISSUE_BLUR)
+        log_odds += powers.tissue * blocks.blurred(typicalities[None], CLASS_SIGMA)[0]
+    log_odds += next((rise for rise in _RAISES if _spans(log_odds + rise > 0, in_box).min() >= _MIN_SPAN), _RAISES[-1])
     check_time(run)
-    log_odds += _raise_to_span(log_odds, in_box)
+
     if strokes.any():
-        meetings = walk_on(blocks, probabilities, outside | strokes)[0].ending_at(strokes)
+        meetings = walk_on(blocks, probabilities, absorbing=outside | strokes)[0].ending_at(strokes)
         log_odds -= powers.time * np.log(1 + _STROKE_FLOOR - meetings)
     return Prior(np.array([np.zeros_like(log_odds), log_odds]), np.full(2, _OUTLIER_SHARE), BACKGROUND)
 
 
-def _squared_radii(in_box: Array) -> Array:
-    """From the box's centre. It is 1 on the ellipse that fills the box."""
+def _core(in_box: Array) -> Array:
+    """The blocks in the middle of the box."""
     squared_radii = np.zeros(in_box.shape, np.float32)
     coordinates: tuple[Array, ...] = np.indices(in_box.shape, sparse=True)
     for positions, side in zip(coordinates, extent_of(in_box)):
         centre = (side.start + side.stop - 1) / 2
         half_width = (side.stop - side.start) / 2
         squared_radii += np.square((positions - centre) / half_width)
-    return squared_radii
+    return squared_radii <= max(_CORE_RADIUS**2, squared_radii.min())
 
 
-def _raise_to_span(log_odds: Array, in_box: Array) -> float:
-    """The least that must be added to `log_odds` for the likely blocks to span the box, up to a limit."""
-    inside = log_odds[extent_of(in_box)]
-    for amount in np.linspace(0, _MAX_RAISE, _RAISES).tolist():
-        likely = inside + amount > 0
-        if likely.any() and (np.divide(shape_of(extent_of(likely)), inside.shape) >= _MIN_SPAN).all():
-            return amount
-    return _MAX_RAISE
+def _spans(chosen: Array, in_box: Array) -> Array:
+    """The share of each side of the box over which the `chosen` blocks in it range."""
+    inside = chosen[extent_of(in_box)]
+    return np.divide(shape_of(extent_of(inside)), inside.shape) if inside.any() else np.zeros(inside.ndim)
+
+
+def _likeliest_tissue(blocks: Blocks, times: Array, in_box: Array, run: Run) -> Array:
+    """The inner half of the piece of like values that best spans the box, stays in it, and is deep and solid.
+
+    A piece that is not solid is the blurred border between two tissues.
+    """
+    values = blocks.blurred(blocks.colours[:1], CLASS_SIGMA)[0]
+    limits = np.quantile(values[in_box], _TISSUE_QUANTILES)
+    best_score = 0.0
+    best = in_box
+    for low, high in zip(limits, limits[2:]):
+        check_time(run)
+        members = (low <= values) & (values <= high)
+        pieces = pieces_of(np.where(members, 0, UNMARKED))
+        piece = pieces == np.bincount(pieces[members], times[members], 1).argmax()
+        inside = piece & members & in_box
+        if not inside.any():
+            continue
+        share = inside[in_box].mean()
+        spill = np.count_nonzero(piece & ~in_box) / max(np.count_nonzero(~in_box), 1)
+        solidity = binary_erosion(inside)[inside].mean()
+        score = _spans(inside, in_box).prod() * times[inside].mean() * share / (share + _SPILL_WEIGHT * spill)
+        score *= (solidity + _SOLIDITY_FLOOR) ** _SOLIDITY_POWER
+        if score > best_score:
+            best_score = score
+            best = inside
+    return best & (times >= np.median(times[best]))

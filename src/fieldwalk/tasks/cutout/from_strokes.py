@@ -18,7 +18,7 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.tasks.cutout.colours import Appearance
-from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, path_lengths, walk_on
+from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, colour_separation, path_lengths, walk_on
 from fieldwalk.tasks.cutout.geodesic import distances_from
 from fieldwalk.tasks.cutout.lattice import Lattice
 from fieldwalk.tasks.cutout.scene import Blocks
@@ -38,8 +38,8 @@ class _Powers(NamedTuple):
 
 # By the number of axes. A volume has more gaps for a path to run through, and its strokes cover less of it.
 _POWERS = {
-    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=0.3, breadth_on_frame=2, sigma=0.5),
-    3: _Powers(distance=(0.0, 1.0), walk=(2.0, 1.5), breadth=0.3, breadth_on_frame=2, sigma=1.0),
+    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=0.15, breadth_on_frame=2, sigma=0.5),
+    3: _Powers(distance=(0.5, 1.5), walk=(2.0, 1.5), breadth=0.0, breadth_on_frame=2, sigma=1.0),
 }
 _MIN_WALK_POWER = 0.15  # Below this, the walk is not worth its time.
 _WALK_FLOOR = 0.01  # Added to its probabilities, which bounds their odds
@@ -50,8 +50,11 @@ _TOLL_PER_NAT = 25
 _FREE_NATS = 1
 _MAX_NATS = 4
 
-_CLICK_BLOCKS = {2: 20, 3: 60}  # A smaller stroke shows too few colours, and is grown to this size.
-_CLICK_REACH = 0.5  # But no further than this share of the way to another class
+# A small stroke shows too few colours, and a walk seldom meets it. So it is grown to a share of the blocks, by the
+# number of axes; but not across a border, nor more than a share of the way to another class.
+_CLICK_SHARE = {2: 0.002, 3: 0.003}
+_MAX_CLICK_RADIUS = 14
+_CLICK_REACH = 0.5
 
 _OUTLIER_SHARE = 0.04  # The share of the broadest class that may have any colour
 _MIN_OUTLIER_SHARE = 0.002
@@ -70,7 +73,7 @@ def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run)
     spreads = _spreads(seeds, blocks.spacing)
     likelihoods = appearance.log_likelihoods(samples, _outlier_shares(spreads), FIRST_BLUR)
     probabilities = class_probabilities(likelihoods)
-    separation = _separation(probabilities, samples)
+    separation = colour_separation(probabilities, samples)
     check_time(run)
 
     distances = _class_distances(lengths, seeds, blocks.blurred(likelihoods, CLASS_SIGMA))
@@ -97,19 +100,12 @@ def _outlier_shares(breadths: Array) -> Array:
 def _grown(own: Array, others: Array, lengths: Lattice) -> Array:
     """A class's seeds, with the blocks nearest to them if they are only clicks."""
     n_clicks = ndimage.label(own, np.ones((3,) * own.ndim))[1]
-    wanted = min(n_clicks * _CLICK_BLOCKS[own.ndim], own.size - 1)
+    wanted = min(int(n_clicks * _CLICK_SHARE[own.ndim] * own.size), own.size - 1)
     if np.count_nonzero(own) >= wanted:
         return own
     distances = distances_from(lengths, own)
     radius = min(np.partition(distances.ravel(), wanted)[wanted], _CLICK_REACH * distances[others].min())
-    return distances <= radius
-
-
-def _separation(probabilities: Array, samples: Array) -> float:
-    """How well colour alone tells the classes' `samples` apart: 0 at chance, and 1 if it is certain."""
-    chance = 1 / len(samples)
-    right = np.mean([own_probabilities[own].mean() for own_probabilities, own in zip(probabilities, samples)])
-    return max(float(right - chance) / (1 - chance), 0)
+    return distances <= min(radius, _MAX_CLICK_RADIUS)
 
 
 def _class_distances(lengths: Lattice, seeds: Array, likelihoods: Array) -> Array:

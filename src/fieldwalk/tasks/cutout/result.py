@@ -27,6 +27,7 @@ TITLE = "cutting out"
 
 _MODEL_SMOOTHNESS = 1  # In nats
 _MIN_PROBABILITY = 1e-6
+_MIN_SUPPORT = 0.3
 _MAX_NAMED_CLASSES = 8  # In a warning
 
 
@@ -196,7 +197,7 @@ def finished(problem: Problem, answer: Answer, stopped: str) -> Cutout:
     result = Cutout(problem.labels(answer), stopped, problem, answer)
     if problem.box is not None:
         n_marked = np.count_nonzero(answer.marks.within(problem.box).numbers == OBJECT)
-        if np.count_nonzero(result.labels[problem.box] == OBJECT) == n_marked:
+        if np.count_nonzero(result.labels[problem.box] == OBJECT) == n_marked or not answer.patch.groups.support > _MIN_SUPPORT:
             warnings.warn("cutout found no object in the box; draw it closer, or add a stroke of 1", stacklevel=3)
     elif empty := _empty_classes(answer):
         named = ", ".join(f"{code:g}" for code in empty[:_MAX_NAMED_CLASSES]) + " ..." * (len(empty) > _MAX_NAMED_CLASSES)

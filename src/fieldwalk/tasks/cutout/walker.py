@@ -56,9 +56,8 @@ class Walk:
     def __init__(self, conductances: Sequence[Array], absorbing: Array, leaks: Array) -> None:
         self._lattice = lattice = Lattice.of(conductances, absent=0)
         self._free = lattice.flat(~absorbing)
-        self.degrees = self._neighbour_sums(np.ones(absorbing.shape, np.float32))
-        """The sum of the conductances at each site."""
-        diagonal = np.where(self._free, lattice.flat(self.degrees + leaks), np.float32(1))
+        self._degrees = self._neighbour_sums(np.ones(absorbing.shape, np.float32))
+        diagonal = np.where(self._free, lattice.flat(self._degrees + leaks), np.float32(1))
         both_free = [self._free & np.roll(self._free, -stride) for stride in lattice.strides]
         self._couplings = lattice.edges * both_free
 
@@ -76,9 +75,9 @@ class Walk:
         inflow = self._neighbour_sums(targets.astype(np.float32)) + leaks
         return (self._solve(inflow) + targets).clip(0, 1)
 
-    def steps(self, counted: Array | float = 1) -> Array:
-        """The expected number of steps before the end. A step from a site counts as its entry of `counted`."""
-        return self._solve(self.degrees * counted).clip(min=0)
+    def steps(self) -> Array:
+        """The expected number of steps along edges, from each site, before the end."""
+        return self._solve(self._degrees).clip(min=0)
 
     def _neighbour_sums(self, values: Array) -> Array:
         """W · `values`."""
