@@ -1,48 +1,16 @@
-"""`cutout` and `restore` with their defaults, on the Berkeley validation photographs and on other pictures."""
+"""`restore` with its defaults, on the Berkeley validation photographs and on other pictures; and time limits."""
 
 import warnings
 from functools import partial
 
-import cv2
 import numpy as np
 import scenes
 from common import DATA, calibration, table, timed
 from PIL import Image
-from skimage import data, restoration, segmentation, transform
+from skimage import data, restoration, transform
 from skimage.metrics import peak_signal_noise_ratio
 
 import fieldwalk as fw
-
-
-def grabcut(image, marks=None, box=None):
-    mask = np.full(image.shape[:2], cv2.GC_PR_BGD, np.uint8)
-    if box is None:
-        mask[marks > 0] = marks[marks > 0] - 1
-    rectangle = box and (*box[:2], box[2] - box[0], box[3] - box[1])
-    cv2.grabCut(image, mask, rectangle, None, None, 5, cv2.GC_INIT_WITH_RECT if box else cv2.GC_INIT_WITH_MASK)
-    return (mask & 1) + (box is None)
-
-
-def cutting():
-    def walker(image, marks):
-        return segmentation.random_walker(image / 255, marks, channel_axis=-1)
-
-    def ours(image, marks=None, box=None):
-        return fw.cutout(image, marks, box=box).labels
-
-    def cell(method, cases):
-        runs = [(timed(lambda given=given: method(*given)), truth) for *given, truth in cases]
-        wrong = np.mean([(labels != truth).mean() for (_, labels), truth in runs])
-        return f"{100 * wrong:.1f}% in {np.median([seconds for (seconds, _), _ in runs]):.3f} s"
-
-    photographs = list(scenes.photographs("val", 100))
-    regions = [(image, scenes.strokes(rng, truth), truth + 1) for rng, image, truth in photographs[::4]]
-    objects = [(rng, image, *found) for rng, image, truth in photographs if (found := scenes.main_object(truth))]
-    two = [(image, scenes.strokes(rng, truth * 1), truth + 1) for rng, image, truth, _ in objects]
-    boxes = [(image, None, box, truth) for _, image, truth, box in objects]
-    yield f"Strokes in up to 8 regions ({len(regions)})", cell(ours, regions), cell(walker, regions), ""
-    yield f"Strokes on an object and the rest ({len(two)})", cell(ours, two), cell(walker, two), cell(grabcut, two)
-    yield f"A box ({len(boxes)})", cell(ours, boxes), "", cell(grabcut, boxes)
 
 
 def restoring():
@@ -144,7 +112,6 @@ def time_limits(limits=(0, 0.3, 1, 3)):
 
 
 def main():
-    table(["Pixels wrong", "`cutout`", "`random_walker`", "GrabCut"], cutting())
     table(["Noise", "`restore`", "Total variation", "Non-local means, told the noise"], restoring())
     table(["Damage", "Confidence", "Right", "Calibration error", "Median picture", "Worst"], restore_confidence())
     table(["Seconds, with a limit of", "0", "0.3", "1", "3"], time_limits())

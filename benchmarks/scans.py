@@ -25,8 +25,11 @@ def hippocampi():
         return [Scan(file[name], (file[name.replace("image", "truth")] > 0) * 1, (1, 1, 1)) for name in names]
 
 
-def ventricles(margin=12, noise=0.03):
-    """Each lateral ventricle of the ICBM 152 template, under noise. The truth is where its tissue maps have fluid."""
+def ventricles(side=0, margin=12, noise=0.03):
+    """Each lateral ventricle of the ICBM 152 template, under noise. The truth is where its tissue maps have fluid.
+
+    It comes with a `margin`, or in a cube with a given `side`.
+    """
     from nilearn import datasets
 
     t1, grey, white = (
@@ -34,12 +37,15 @@ def ventricles(margin=12, noise=0.03):
         for load in (datasets.load_mni152_template, datasets.load_mni152_gm_template, datasets.load_mni152_wm_template)
     )
     image = t1 + np.random.default_rng(0).normal(0, noise, t1.shape).astype(np.float32)
-    for side in (np.s_[55:98], np.s_[99:142]):
+    for half in (np.s_[55:98], np.s_[99:142]):
         fluid = np.zeros(t1.shape, bool)
-        fluid[side, 55:175, 60:112] = (grey + white < 0.5)[side, 55:175, 60:112]
+        fluid[half, 55:175, 60:112] = (grey + white < 0.5)[half, 55:175, 60:112]
         # An opening cuts the thin passages to the other spaces that hold fluid.
         truth = ndimage.binary_dilation(_largest(ndimage.binary_erosion(fluid, iterations=2)), iterations=3, mask=fluid)
         window = tuple(slice(max(part.start - margin, 0), part.stop + margin) for part in _bounds(truth))
+        if side:
+            starts = [(part.start + part.stop - side) // 2 for part in window]
+            window = tuple(slice(start, start + side) for start in starts)
         yield Scan(image[window], truth[window] * 1, (1, 1, 1))
 
 

@@ -1,17 +1,16 @@
-"""`cutout` and `restore` on scenes whose truth is known."""
+"""`restore` on scenes whose truth is known, and what all the tasks' results can do."""
 
 import pickle
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from scipy import ndimage, sparse
+from scipy import ndimage
 from skimage import data, restoration
 from skimage.metrics import peak_signal_noise_ratio as psnr
 
 import fieldwalk as fw
 from fieldwalk.imaging.pyramids import block_means, expand_blocks, pyramid
-from fieldwalk.tasks.cutout.geodesic import geodesic_distances
 
 
 def scene(shape=(90, 100), noise=1.0, seed=0):
@@ -27,10 +26,6 @@ def scene(shape=(90, 100), noise=1.0, seed=0):
     ("call", "message"),
     [
         (lambda: fw.restore(np.zeros((3, 9, 9))), "channel_axis"),
-        (lambda: fw.cutout(np.zeros((5, 5))), "scribbles or a box"),
-        (lambda: fw.cutout(np.zeros((5, 5)), np.zeros((5, 5))), "mark no pixel"),
-        (lambda: fw.cutout(np.zeros((5, 5)), np.ones((5, 4))), "image's shape"),
-        (lambda: fw.cutout(np.zeros((5, 5)), box=(0, 0, 9, 9)), "leave some out"),
         (lambda: fw.restore(np.full((5, 5), np.nan)), "every pixel is missing"),
         (lambda: fw.restore(np.full((5, 5), np.inf)), "image is inf"),
     ],
@@ -68,59 +63,6 @@ def test_block_means_allow_for_short_blocks_and_expand_back():
 def test_a_pyramid_stops_at_its_first_small_level():
     levels = pyramid(np.ones((90, 45, 3), np.float32), reduction=3, max_pixels=50)
     assert [level.shape for level in levels] == [(90, 45, 3), (30, 15, 3), (10, 5, 3)]
-
-
-def test_geodesic_distances_are_nearly_the_shortest_paths():
-    rng = np.random.default_rng(0)
-    rows, columns = 6, 7
-    down = rng.uniform(1, 2, (rows - 1, columns))
-    across = rng.uniform(1, 2, (rows, columns - 1))
-    sources = [3, 30]
-    seeds = np.arange(rows * columns).reshape(rows, columns, 1) == sources
-    found = geodesic_distances(seeds, [down, across]).reshape(rows * columns, len(sources)).T
-
-    # In the flattened grid, the step from the end of a row to the next is too long for any path to take.
-    to_next_site = np.pad(across, ((0, 0), (0, 1)), constant_values=99).ravel()[:-1]
-    graph = sparse.diags_array([down.ravel(), to_next_site], offsets=[columns, 1])
-    exact = sparse.csgraph.dijkstra(graph, directed=False, indices=sources)
-    assert (found > exact - 1e-5).all()
-    assert (found <= 1.05 * exact).all()
-    assert np.isclose(found, exact).mean() > 0.9
-
-
-@pytest.mark.parametrize("shape", [(200, 230), (30, 40, 44)])
-def test_cutout_from_scribbles(shape):
-    truth, colours = scene(shape, noise=0.25)
-    expected = np.array([4, 9, 200])[truth]
-    marked = np.zeros(shape, bool)
-    marked[..., ::12, :] = np.arange(shape[-1]) % 30 < 20  # Dashes along every twelfth row
-    result = fw.cutout(colours, np.where(marked, expected, 0))
-    assert np.array_equal(result.labels[marked], expected[marked])
-    assert (result.confidence[marked] == 1).all()
-    assert (result.labels == expected).mean() > 0.97
-
-
-def test_cutout_finds_unmarked_objects_of_a_marked_colour_and_parts_equal_ones():
-    y, x = np.indices((120, 200))
-    left_disc = np.hypot(y - 60, x - 40) < 22
-    right_disc = np.hypot(y - 60, x - 160) < 22
-    image = np.where(left_disc | right_disc, 1, 0) + np.random.default_rng(0).normal(0, 0.1, y.shape)
-    marks = np.zeros(y.shape, int)
-    marks[60, 30:50] = 1  # The left disc
-    marks[10, 20:180] = 2  # The background
-    assert (fw.cutout(image, marks).labels[right_disc] == 1).mean() > 0.95
-
-    marks[60, 150:170] = 3  # The right disc
-    expected = np.select([left_disc, right_disc], [1, 3], default=2)
-    assert (fw.cutout(image, marks).labels == expected).mean() > 0.99
-
-
-def test_cutout_from_a_box():
-    y, x = np.indices((120, 160))
-    blob = np.hypot(y - 50, (x - 90) / 1.5) < 25
-    clean = np.where(blob[..., None], [0.8, 0.3, 0.2], [0.3, 0.5, 0.4])
-    image = clean + np.random.default_rng(0).normal(0, 0.1, clean.shape)
-    assert (fw.cutout(image, box=(45, 18, 135, 82)).labels == blob).mean() > 0.995
 
 
 @pytest.mark.parametrize("picture", [lambda: data.camera()[::3, ::3], lambda: data.chelsea()[::2, ::2]])

@@ -11,7 +11,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import Bounds, minimize
+from scipy.special import expit
 
 import fieldwalk as fw
 from fieldwalk.tasks.cutout import confidence
@@ -32,7 +33,17 @@ def marked_scan(scan, axis=0):
     yield given | {"box": scans.box_round(scan.truth)}, scan.truth
 
 
+def plain_scans(shape, count):
+    """One ball on an even ground, from faint to flawless."""
+    for number, contrast_to_noise in enumerate(np.geomspace(1, 100, count)):
+        rng = np.random.default_rng(number)
+        truth = scans.nuclei(rng, shape, count=1, radius=min(shape) / 4).truth
+        image = truth + rng.normal(size=shape) / contrast_to_noise
+        yield from marked_scan(scans.Scan(image, truth, (1,) * len(shape)))
+
+
 def pictures():
+    yield from plain_scans((200, 200), 8)
     for number, (rng, image, truth) in enumerate(scenes.photographs("train", 60)):
         if number % 2:
             yield {"image": image, "scribbles": scenes.strokes(rng, truth)}, truth + 1
@@ -45,6 +56,8 @@ def pictures():
 
 
 def volumes():
+    yield from plain_scans((40, 40, 40), 3)
+    yield from plain_scans((66, 66, 66), 3)
     for scan in scans.hippocampi()[: scans.DEVELOPMENT_HIPPOCAMPI]:
         for axis in range(3):
             yield from marked_scan(scan, axis)
@@ -58,9 +71,16 @@ def volumes():
 
 
 def fit(outcomes):
+    """Logistic regression, with no negative weight."""
     evidence, right = map(np.concatenate, zip(*outcomes))
-    regression = LogisticRegression(fit_intercept=False, solver="newton-cholesky").fit(evidence, right)
-    return tuple(regression.coef_[0].astype(float).round(2).tolist())
+    signed = evidence.astype(float) * np.where(right, 1, -1)[:, None]
+
+    def loss_and_gradient(weights):
+        margins = signed @ weights
+        return np.logaddexp(0, -margins).mean(), -expit(-margins) @ signed / len(signed)
+
+    start = np.zeros(evidence.shape[1])
+    return tuple(minimize(loss_and_gradient, start, jac=True, bounds=Bounds(0, np.inf)).x.round(2).tolist())
 
 
 def calibrate(ndim, cases):

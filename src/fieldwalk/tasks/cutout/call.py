@@ -14,7 +14,6 @@ from fieldwalk.tasks.cutout.problem import Problem
 from fieldwalk.tasks.cutout.result import TITLE, Cutout, finished
 from fieldwalk.tasks.deadline import reduced_answer
 from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS, channels_last, unmasked, valid_pixels
-from fieldwalk.tasks.pictures import Picture
 
 
 def cutout(
@@ -88,7 +87,7 @@ def cutout(
         window = None if box is None else read_box(box, valid.shape)
         lengths = edge_lengths(axis_offsets(ndim), spacing, ndim)
         values = channels_last(unmasked(image, "image"), "image", ndim, channel_axis)
-        problem = Problem(Picture.read(values, valid, "image"), lengths, window, objects_only, has_data)
+        problem = Problem(values, has_data, valid, lengths, window, objects_only)
         answer = problem.solve(marks, run)
         stopped = run.warn_if_cut_short(reduced_answer(answer.reduction))
         return finished(problem, answer, stopped)

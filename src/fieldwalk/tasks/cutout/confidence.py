@@ -1,7 +1,8 @@
 """The probability that each label is right.
 
 The field's own posterior is far too sure inside a wrong patch. So a logistic regression weighs its odds with the depth
-of a block in its region, and with how well the colours tell the regions apart. It has no intercept.
+of a block in its region, and with how clearly the regions stand apart. It has no intercept and no negative weight, so
+with no evidence it gives chance, and more evidence never lowers it.
 """
 
 import numpy as np
@@ -9,14 +10,15 @@ from scipy import ndimage
 from scipy.special import expit
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.tasks.cutout.field import volumes_and_surfaces
+from fieldwalk.tasks.cutout.field import Labelling, volumes_and_surfaces
 from fieldwalk.tasks.cutout.patch import Patch
 
 # The weights of `block_evidence` and `band_evidence`, by the number of axes. From `training/fit_cutout.py`.
-BLOCK_WEIGHTS = {2: (1, 0, 0, 0, 0, 0), 3: (1, 0, 0, 0, 0, 0)}
-BAND_WEIGHTS = {2: (1, 0), 3: (1, 0)}
+BLOCK_WEIGHTS: dict[int, tuple[float, ...]] = {2: (0.57, 0.04, 0.78, 0.03, 0.56, 0.22), 3: (0.39, 0.89, 1.69, 0.12, 0.0, 0.0)}
+BAND_WEIGHTS: dict[int, tuple[float, ...]] = {2: (0.55, 0.06, 0.1), 3: (0.7, 0.0, 0.86)}
 
 _MAX_LEAD = 8  # In nats
+_HALF_CLEAR_CONTRAST = 50
 
 
 def of_patch(patch: Patch) -> Array:
@@ -56,17 +58,25 @@ def block_evidence(patch: Patch) -> Array:
     leads = np.where(is_own, groups.log_odds, 0).sum(axis=0) - np.where(is_own, -np.inf, groups.log_odds).max(axis=0)
     leads = _MAX_LEAD * np.tanh(leads / _MAX_LEAD)
     depths = np.log1p(_relative_depths(patch))
-    is_object = patch.labels != patch.background
-    features = [leads, leads * groups.separation, depths, depths * groups.separation, depths * is_object]
+    is_background = patch.labels == patch.background
+    clarity = _clarity(groups)
+    features = [leads, leads * clarity, depths, depths * is_background, np.full(leads.shape, clarity)]
     n_rivals = max(len(groups.log_odds) - 1, 1)
     supported = [groups.support * feature for feature in features]
-    return np.stack([*supported, np.full(leads.shape, np.log(n_rivals))], axis=-1, dtype=np.float32)
+    return np.stack([*supported, np.full(leads.shape, -np.log(n_rivals))], axis=-1, dtype=np.float32)
 
 
 def band_evidence(patch: Patch, log_odds: Array) -> Array:
     """The same for the pixels near a border, given those odds at all pixels: (pixels, features)."""
     assert patch.band is not None
-    return np.column_stack([log_odds.ravel()[patch.band.pixels], patch.groups.support * patch.band.margins])
+    margins = patch.groups.support * patch.band.margins
+    return np.column_stack([log_odds.ravel()[patch.band.pixels], margins, margins * _clarity(patch.groups)])
+
+
+def _clarity(groups: Labelling) -> float:
+    """Near 0 for a faint object, and 1 for one whose colours and borders leave no doubt."""
+    contrast = groups.border_contrast
+    return groups.separation**2 * contrast / (contrast + _HALF_CLEAR_CONTRAST)
 
 
 def _relative_depths(patch: Patch) -> Array:

@@ -47,8 +47,14 @@ class Labelling(NamedTuple):
     """(classes, *shape): what the prior and the colours say of each block by itself."""
     separation: float = 1
     """How well the colours tell the classes apart, from 0 to 1."""
-    support: float = 1
-    """0 if neither the colours nor the edges of the picture bear the labels out, and 1 if either clearly does."""
+    border_contrast: float = 0
+    """The median squared step across the borders, in typical steps."""
+
+    @property
+    def support(self) -> float:
+        """0 if neither the colours nor the edges of the picture bear the labels out, and 1 if either clearly does."""
+        by_edges = np.interp(self.border_contrast, _BORDER_CONTRASTS, (0, 1))
+        return min(max(self.separation / _CLEAR_SEPARATION, float(by_edges)), 1)
 
 
 def label_blocks(
@@ -78,15 +84,13 @@ def label_blocks(
     labels = _without_islands(labels, seeds, blocks, prior.background, in_box).astype(np.int16)
 
     separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
-    support = min(max(separation / _CLEAR_SEPARATION, _border_support(labels, blocks)), 1)
-    return Labelling(labels, log_odds, separation, support)
+    return Labelling(labels, log_odds, separation, _border_contrast(labels, blocks))
 
 
-def _border_support(labels: Array, blocks: Blocks) -> float:
-    """0 if the borders between `labels` have no more contrast than those which noise gives, and 1 if they are clear."""
+def _border_contrast(labels: Array, blocks: Blocks) -> float:
     on_borders = [contrast[np.diff(labels, axis=axis) != 0] for axis, contrast in enumerate(blocks.soft_contrasts)]
     contrasts = np.concatenate(on_borders)
-    return float(np.interp(np.median(contrasts), _BORDER_CONTRASTS, (0, 1))) if len(contrasts) else 0.0
+    return float(np.median(contrasts)) if len(contrasts) else 0.0
 
 
 def pieces_of(labels: Array) -> Array:

@@ -1,8 +1,9 @@
 """The odds of the object that come from a box round it.
 
 An object is a place that a random walk is slow to leave: it is far from the box's sides, and enclosed by borders. So
-its odds go as a power of the expected time to leave the box (Grady and Schwartz, PAMI 2006). It also comes near each
-side of its box (Lempitsky, Kohli, Rother and Sharp, ICCV 2009), so the odds are raised until it does.
+its odds go as powers of the expected time to leave the box (Grady and Schwartz, PAMI 2006) and of the geodesic
+distance out of it. It also comes near each side of its box (Lempitsky, Kohli, Rother and Sharp, ICCV 2009), so the odds
+are raised until it does.
 
 In a volume, an object fills much less of its box, and the middle may be something else. But it is mostly one tissue.
 """
@@ -16,7 +17,8 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.tiling import shape_of
 from fieldwalk.tasks.cutout.colours import Appearance
-from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, walk_on
+from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, path_lengths, walk_on
+from fieldwalk.tasks.cutout.geodesic import distances_from
 from fieldwalk.tasks.cutout.field import pieces_of
 from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, UNMARKED, extent_of
 from fieldwalk.tasks.cutout.scene import Blocks
@@ -27,19 +29,27 @@ class _Powers(NamedTuple):
     """The object's odds are a product of cues, each to a power."""
 
     time: float
+    distance: float
     colour: float
     tissue: float
+    log_odds: float
+    """Where every cue is 1."""
+    span: float
+    """The share of each side of its box that an object is expected to span."""
 
 
-_POWERS = {2: _Powers(time=2, colour=0.2, tissue=0), 3: _Powers(time=2.5, colour=0.5, tissue=1.5)}
-_LOG_ODDS = 0.6  # Where every cue is 1
+_POWERS = {
+    2: _Powers(time=0.7, distance=1.2, colour=0.15, tissue=0, log_odds=1.1, span=0.8),
+    3: _Powers(time=2.5, distance=0, colour=0.5, tissue=1.5, log_odds=0.6, span=0.65),
+}
 _CORE_RADIUS = 0.6  # The object's first colours are those within this share of the ellipse that fills the box.
 _OUTLIER_SHARE = 0.04  # The share of each class that may have any colour
-_TIME_QUANTILE = 0.9  # Times are measured in this quantile of those in the box.
-_TIME_FLOOR = 0.03
-_STROKE_FLOOR = 0.02  # Bounds the odds beside a stroke on the object
+_UNIT_QUANTILE = 0.9  # Times and distances are measured in this quantile of those in the box.
+_FLOOR = 0.03
+# A stroke on the object divides its odds by (the probability that a walk misses the stroke + floor) ** power.
+_STROKE_POWER = 2.5
+_STROKE_FLOOR = 0.02
 
-_MIN_SPAN = 0.65  # The share of each side of its box that an object is expected to span
 _RAISES = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5)  # In nats. They stop short, so that a clear object may have a loose box.
 
 # A tissue has the values between one of these quantiles and the next but one. Small objects are often the extremes.
@@ -61,21 +71,28 @@ def box_prior(blocks: Blocks, in_box: Array, appearance: Appearance, run: Run) -
     probabilities = class_probabilities(likelihoods)
     check_time(run)
 
-    times = walk_on(blocks, probabilities, absorbing=outside)[0].steps()
-    times /= float(np.quantile(times[in_box], _TIME_QUANTILE)) + _TINY
-    log_odds = _LOG_ODDS + powers.time * np.log(times + _TIME_FLOOR)
+    times = _relative(walk_on(blocks, probabilities, absorbing=outside)[0].steps(), in_box)
+    log_odds = powers.log_odds + powers.time * np.log(times + _FLOOR)
     log_odds += powers.colour * (likelihoods[OBJECT] - likelihoods[BACKGROUND])
+    if powers.distance and outside.any():
+        distances = distances_from(path_lengths(blocks), outside)
+        log_odds += powers.distance * np.log(_relative(distances, in_box) + _FLOOR)
     if powers.tissue:
         tissue = strokes if strokes.any() else _likeliest_tissue(blocks, times, in_box, run)
         typicalities = appearance.log_typicalities(tissue, _TISSUE_BLUR)
         log_odds += powers.tissue * blocks.blurred(typicalities[None], CLASS_SIGMA)[0]
-    log_odds += next((rise for rise in _RAISES if _spans(log_odds + rise > 0, in_box).min() >= _MIN_SPAN), _RAISES[-1])
+    enough = (rise for rise in _RAISES if _spans(log_odds + rise > 0, in_box).min() >= powers.span)
+    log_odds += next(enough, _RAISES[-1])
     check_time(run)
 
     if strokes.any():
         meetings = walk_on(blocks, probabilities, absorbing=outside | strokes)[0].ending_at(strokes)
-        log_odds -= powers.time * np.log(1 + _STROKE_FLOOR - meetings)
+        log_odds -= _STROKE_POWER * np.log(1 + _STROKE_FLOOR - meetings)
     return Prior(np.array([np.zeros_like(log_odds), log_odds]), np.full(2, _OUTLIER_SHARE), BACKGROUND)
+
+
+def _relative(depths: Array, in_box: Array) -> Array:
+    return depths / (float(np.quantile(depths[in_box], _UNIT_QUANTILE)) + _TINY)
 
 
 def _core(in_box: Array) -> Array:

@@ -99,9 +99,7 @@ def cut_from_strokes(
 
 def cut_from_box(scene: Scene, coarsening: Coarsening, seeds: Array, box: Window, run: Run, *, rough: bool) -> Patch:
     """`seeds` has `OBJECT` or `BACKGROUND` at the blocks under strokes."""
-    starts, stops = corners_of(box) / coarsening.block_shape
-    in_box = np.zeros(seeds.shape, bool)
-    in_box[window_between(np.floor(starts), np.ceil(stops))] = True
+    in_box = _blocks_in(box, coarsening, seeds.shape)
     seeds = np.where(in_box | (seeds == OBJECT), seeds, np.int16(BACKGROUND))
     blocks = Blocks(scene, coarsening, seeds)
     appearance = Appearance(blocks.colours, blocks.live)
@@ -112,6 +110,16 @@ def cut_from_box(scene: Scene, coarsening: Coarsening, seeds: Array, box: Window
     if band is not None:
         pixels.ravel()[band.pixels] = band.labels
     return Patch(np.array([BACKGROUND, OBJECT]), coarsening, groups.labels, BACKGROUND, groups, band, pixels)
+
+
+def _blocks_in(box: Window, coarsening: Coarsening, shape: tuple[int, ...]) -> Array:
+    """Those that the box touches. But however thin a margin it leaves, that keeps a layer of blocks if it can."""
+    starts, stops = corners_of(box)
+    first = np.maximum(starts // coarsening.block_shape, starts > 0).clip(max=np.subtract(shape, 1))
+    last = np.minimum((stops - 1) // coarsening.block_shape, np.subtract(shape, 1) - (stops < coarsening.shape))
+    in_box = np.zeros(shape, bool)
+    in_box[window_between(first, np.maximum(first, last) + 1)] = True
+    return in_box
 
 
 def _band(scene: Scene, blocks: Blocks, groups: Labelling, run: Run) -> Band | None:

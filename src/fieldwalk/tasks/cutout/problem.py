@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,17 +45,19 @@ class Answer(NamedTuple):
 class Problem:
     """What stays the same from one set of strokes to the next."""
 
-    picture: Picture
+    image: Array
+    """The caller's, with channels last."""
+    has_data: Array
+    """Where the image and the mask have data."""
+    valid: Array
+    """Where the scribbles do too."""
     spacing: list[float]
     box: Window | None
     objects_only: bool | None
-    has_data: Array
-    """Where the image and the mask have data. The scribbles may take more out of `picture`."""
 
-    def with_valid(self, valid: Array) -> Problem:
-        """The same with data only at `valid`."""
-        specks = self.picture.specks
-        return replace(self, picture=Picture(self.picture.values, valid, specks[valid.flat[specks]]))
+    @cached_property
+    def picture(self) -> Picture:
+        return Picture.read(self.image, self.valid, "image")
 
     def solve(self, marks: Marks, run: Run, earlier: Answer | None = None) -> Answer:
         """`earlier` is an answer to this problem from other strokes."""
@@ -91,7 +94,7 @@ class Problem:
 
     def labels(self, answer: Answer) -> Array:
         """The caller's number at each pixel. Their dtype is kept, unless it cannot hold the −1 that no-data needs."""
-        valid = self.picture.valid
+        valid = self.valid
         is_whole = valid.all()
         codes = answer.patch.codes
         if codes.dtype.kind in "bu" and not is_whole:
@@ -121,7 +124,7 @@ class Problem:
 
     def _window(self, marks: Marks, earlier: Answer | None) -> Window:
         """The extent of the data, so that a margin with none changes nothing; or the part of it near the box."""
-        valid = self.picture.valid
+        valid = self.valid
         if self.box is None:
             return extent_of(valid) if earlier is None else earlier.window
         n_inside = np.count_nonzero(valid[self.box])
@@ -137,4 +140,4 @@ class Problem:
     def _scene(self, window: Window) -> Scene:
         usable = self.picture.usable[window]
         values = filled(self.picture.values[window], usable)
-        return Scene(np.ascontiguousarray(values), np.ascontiguousarray(self.picture.valid[window]), self.spacing)
+        return Scene(np.ascontiguousarray(values), np.ascontiguousarray(self.valid[window]), self.spacing)

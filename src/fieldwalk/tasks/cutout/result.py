@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -102,7 +102,7 @@ class Cutout(Displayed):
             if valid is self.valid or np.array_equal(valid, self.valid):
                 answer = problem.solve(marks, run, self._answer)
             else:
-                problem = problem.with_valid(valid)
+                problem = replace(problem, valid=valid)
                 answer = problem.solve(marks, run)
             stopped = run.warn_if_cut_short(reduced_answer(answer.reduction))
             return finished(problem, answer, stopped)
@@ -110,13 +110,12 @@ class Cutout(Displayed):
     @property
     def picture(self) -> Array:
         """The image in float32, with channels last, and NaN at no data."""
-        values = self._problem.picture.values
-        return values if self.valid.all() else np.where(self.valid[..., None], values, np.float32(np.nan))
+        return self._problem.picture.values
 
     @property
     def valid(self) -> Array:
         """False where there is no data."""
-        return self._problem.picture.valid
+        return self._problem.valid
 
     @property
     def codes(self) -> Array:

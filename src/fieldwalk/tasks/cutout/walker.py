@@ -14,7 +14,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.tasks.cutout.lattice import Lattice
 
-_TOLERANCE = 1e-3  # Of the residual, relative to b
+_TOLERANCE = 3e-3  # Of the residual, relative to b
 _MAX_ITERATIONS = 150  # About 30 are usual.
 _COMPENSATION = 0.97  # The share of the dropped fill that goes to the diagonal. At 1 a pivot can vanish.
 _MIN_PIVOT = 0.02  # Relative to the diagonal
@@ -97,4 +97,4 @@ class Walk:
         right_side = self._lattice.flat(inflow.astype(np.float32)) * self._free
         preconditioner = LinearOperator(self._matrix.shape, precondition, dtype=np.float32)
         solution, _ = cg(self._matrix, right_side, rtol=_TOLERANCE, maxiter=_MAX_ITERATIONS, M=preconditioner)
-        return self._lattice.shaped(solution)
+        return self._lattice.shaped(solution * self._free)
