@@ -211,6 +211,19 @@ def test_a_small_lesion_in_a_large_scan_of_air_tissue_and_bone():
     hounsfield[:, 120:140, 90:110] = 900
     result = fw.cutout(noisy(hounsfield, 15), slice_strokes(lesion, [27, 30, 33]))
     assert dice(result.labels == 1, lesion) > 0.9
+    click = ball(shape, (30, 90, 110), 1)
+    assert dice(result.update(click * 1).labels == 1, lesion) > 0.9
+
+
+@pytest.mark.parametrize("kind", ["faint", "rough", "outlined"])
+def test_a_disc_that_no_single_pixel_gives_away(kind):
+    disc = ball((128, 128), (60, 70), 26)
+    image = {
+        "faint": noisy(disc, 0.8),
+        "rough": noisy(0 * disc, 1) * (1 + 2 * disc),
+        "outlined": noisy(disc ^ ndimage.binary_erosion(disc, iterations=2), 0.15),
+    }[kind]
+    assert dice(fw.cutout(image, slice_strokes(disc[None], [0])[0]).labels == 1, disc) > 0.88
 
 
 def test_one_band_in_any_units_tells_the_classes_apart_among_many():

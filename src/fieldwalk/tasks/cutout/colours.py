@@ -105,12 +105,15 @@ class ColourBins:
 
 
 class Appearance:
-    """The likelihood of the `colours` (components, *shape) of a grid's `live` sites, under classes that are refitted."""
+    """The likelihood of the `colours` (components, *shape) of a grid's `live` sites, under classes that are refitted.
 
-    def __init__(self, colours: Array, live: Array) -> None:
+    The noise is measured between sites that are `lag` apart.
+    """
+
+    def __init__(self, colours: Array, live: Array, lag: int = 1) -> None:
         flat = colours.reshape(len(colours), -1)
         sites = np.flatnonzero(live)
-        self._bins = ColourBins(flat.take(sites, axis=1), flat.take(sites - 1, axis=1))
+        self._bins = ColourBins(flat.take(sites, axis=1), flat.take(sites - lag, axis=1, mode="wrap"))
         self._indices = self._bins.indices(colours)
         self._live = live
 

@@ -47,10 +47,11 @@ def colour_separation(probabilities: Array, members: Array) -> float:
     return max(float(np.mean(rights) - chance) / (1 - chance), 0) if len(rights) > 1 else 0.0
 
 
-def walk_on(blocks: Blocks, probabilities: Array, absorbing: Array) -> tuple[Walk, Array]:
+def walk_on(blocks: Blocks, probabilities: Array, absorbing: Array, inner_leaks: Array | float = 0) -> tuple[Walk, Array]:
     """A walk that seldom crosses a change of colour or of the classes' `probabilities`, and its leaks at the frame.
 
-    The conductance falls as a power and not exponentially, so faint borders count beside those of bone or air.
+    The conductance falls as a power and not exponentially, so faint borders count beside those of bone or air. The
+    `inner_leaks` are in mean conductances.
     """
     class_squares = blocks.squared_steps(blocks.blurred(probabilities, CLASS_SIGMA))
     steps = sampled_steps(class_squares)
@@ -62,4 +63,4 @@ def walk_on(blocks: Blocks, probabilities: Array, absorbing: Array) -> tuple[Wal
     longest = int(np.argmax(np.multiply(blocks.shape, blocks.spacing)))
     mean_conductance = float(conductances[longest].mean()) if conductances[longest].size else 1.0
     leaks = blocks.frame * (_LEAK * mean_conductance / blocks.shape[longest])
-    return Walk(conductances, absorbing, leaks), leaks
+    return Walk(conductances, absorbing, leaks + inner_leaks * mean_conductance), leaks

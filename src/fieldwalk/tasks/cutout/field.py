@@ -30,6 +30,7 @@ class _Settings(NamedTuple):
 
 
 _SETTINGS = {2: _Settings(colour_power=0.5, smoothness=1.5), 3: _Settings(colour_power=0.4, smoothness=0.6)}
+_CLEAR_COLOUR_POWER = 0.8  # Added to `colour_power` if the colours tell the classes apart for certain
 _PASSES = 15  # Of TRW-S
 _REFIT_BLUR = 0.5  # Of the histograms, in units of the noise
 _MIN_EDGE_WEIGHT = 0.1  # What is left of the smoothness across a sharp change in the image
@@ -77,13 +78,12 @@ def label_blocks(
     smoothness = Potts(settings.smoothness * thickness / min(blocks.spacing))
     members = labels == classes
     likelihoods = appearance.log_likelihoods(members, prior.outlier_shares, _REFIT_BLUR)
-    log_odds = prior.log_odds + settings.colour_power * likelihoods
+    separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
+    log_odds = prior.log_odds + (settings.colour_power + _CLEAR_COLOUR_POWER * separation**2) * likelihoods
     costs = np.where(forbidden, np.float32(np.inf), -log_odds)
     model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
     labels = model.unpack(label_roughly(model, run, _PASSES).labels)
     labels = _without_islands(labels, seeds, blocks, prior.background, in_box).astype(np.int16)
-
-    separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
     return Labelling(labels, log_odds, separation, _border_contrast(labels, blocks))
 
 

@@ -32,15 +32,19 @@ class _Powers(NamedTuple):
     walk: tuple[float, float]
     breadth: float
     breadth_on_frame: float
+    strange_leak: float
+    """How readily a walk ends in the background at a block that is like no object, though no stroke is near."""
     sigma: float
     """In blocks: the blur of the log odds."""
 
 
-# By the number of axes. A volume has more gaps for a path to run through, and its strokes cover less of it.
+# By the number of axes. A volume has more gaps for a path to run through, its strokes cover less of it, and an object
+# in it is mostly one tissue.
 _POWERS = {
-    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=0.15, breadth_on_frame=2, sigma=0.5),
-    3: _Powers(distance=(0.5, 1.5), walk=(2.0, 1.5), breadth=0.0, breadth_on_frame=2, sigma=1.0),
+    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=0.15, breadth_on_frame=2, strange_leak=0, sigma=0.5),
+    3: _Powers(distance=(0.5, 1.5), walk=(2.0, 1.5), breadth=0.0, breadth_on_frame=2, strange_leak=0.01, sigma=1.0),
 }
+_STRANGE_NATS = 1.5  # A colour starts to be strange when it is this much less likely than a class's commonest.
 _MIN_WALK_POWER = 0.15  # Below this, the walk is not worth its time.
 _WALK_FLOOR = 0.01  # Added to its probabilities, which bounds their odds
 _DISTANCE_OFFSET = 0.1  # The same for distances, as a share of the sum of the two least
@@ -85,7 +89,7 @@ def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run)
 
     walk_power = _between(powers.walk, separation)
     if walk_power > _MIN_WALK_POWER:
-        log_odds += walk_power * np.log(_first_meetings(blocks, samples, probabilities, breadths, run) + _WALK_FLOOR)
+        log_odds += walk_power * np.log(_first_meetings(blocks, samples, probabilities, breadths, appearance, run) + _WALK_FLOOR)
     return Prior(blocks.blurred(log_odds, powers.sigma), _outlier_shares(breadths), int(breadths.argmax()))
 
 
@@ -142,16 +146,24 @@ def _breadths(spreads: Array, distances: Array, frame: Array) -> Array:
     return (breadths / breadths.max()).astype(np.float32)
 
 
-def _first_meetings(blocks: Blocks, samples: Array, probabilities: Array, breadths: Array, run: Run) -> Array:
+def _first_meetings(blocks: Blocks, samples: Array, probabilities: Array, breadths: Array, appearance: Appearance, run: Run) -> Array:
     """For each class, the probability that a walk from each block meets it first."""
-    walk, leaks = walk_on(blocks, probabilities, absorbing=samples.any(axis=0))
+    background = int(breadths.argmax())
+    rate = _POWERS[len(blocks.shape)].strange_leak
+    strangeness = _strangeness(blocks, np.delete(samples, background, axis=0), appearance) if rate else 0.0
+    walk, leaks = walk_on(blocks, probabilities, samples.any(axis=0), rate * strangeness)
     leak_shares = breadths**_LEAK_POWER / np.sum(breadths**_LEAK_POWER)
 
     def meetings(label: int) -> Array:
         check_time(run)
         return walk.ending_at(samples[label], leak_shares[label] * leaks)
 
-    background = int(breadths.argmax())
     found = run.pool.map(meetings, [label for label in range(len(samples)) if label != background])
     found.insert(background, (1 - np.sum(found, axis=0)).clip(min=0))
     return np.array(found)
+
+
+def _strangeness(blocks: Blocks, samples: Array, appearance: Appearance) -> Array:
+    """From 0 to 1, how unlike all the `samples` each block is."""
+    typicalities = np.array([appearance.log_typicalities(own, FIRST_BLUR) for own in samples])
+    return (-_STRANGE_NATS - blocks.blurred(typicalities, CLASS_SIGMA).max(axis=0)).clip(0, 1)

@@ -18,6 +18,7 @@ from fieldwalk.tasks.cutout.field import Labelling, label_blocks
 from fieldwalk.tasks.cutout.from_box import box_prior
 from fieldwalk.tasks.cutout.from_strokes import stroke_prior
 from fieldwalk.tasks.cutout.geodesic import nearest_seeds
+from fieldwalk.tasks.cutout.looks import choose_looks
 from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, UNMARKED, Marks, corners_of, window_between
 from fieldwalk.tasks.cutout.scene import Blocks, Scene
 from fieldwalk.tasks.deadline import check_time
@@ -78,8 +79,10 @@ def cut_from_strokes(
         groups = Labelling(np.zeros(blocks.shape, np.int16), np.zeros((1, *blocks.shape), np.float32))
         background = 0
     else:
-        appearance = Appearance(blocks.colours, blocks.live)
-        prior = stroke_prior(blocks, np.array([group_seeds == group for group in range(n_groups)]), appearance, run)
+        members = np.array([group_seeds == group for group in range(n_groups)])
+        blocks = choose_looks(blocks, members)
+        appearance = Appearance(blocks.colours, blocks.live, lag=max(round(2 * blocks.grain), 1))
+        prior = stroke_prior(blocks, members, appearance, run)
         groups = label_blocks(blocks, group_seeds, prior, appearance, run, in_box=False)
         background = prior.background
 

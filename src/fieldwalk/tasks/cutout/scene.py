@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -62,6 +63,8 @@ class Blocks:
         Projects values on the one to three components in which they are compared.
     colours : ndarray of shape (components, *shape)
         The blocks' components.
+    grain : float
+        The sigma, in blocks, by which those have been blurred.
     """
 
     def __init__(self, scene: Scene, coarsening: Coarsening, seeds: Array) -> None:
@@ -70,8 +73,17 @@ class Blocks:
         self.spacing = coarsening.spacing
         self.shape = self.live.shape
         self.seeds = seeds
+        self.grain = 0.0
         self.axes = principal_axes(means, self.live, np.where(self.live, seeds, UNMARKED))
         self.colours = np.ascontiguousarray(np.moveaxis(means @ self.axes, -1, 0))
+
+    def with_colours(self, colours: Array, grain: float) -> Blocks:
+        """The same blocks, compared by other `colours`, which were blurred by `grain` blocks."""
+        other = copy(self)
+        assert "soft_contrasts" not in vars(other), "the contrasts would be those of the old colours"
+        other.colours = colours
+        other.grain = grain
+        return other
 
     def blurred(self, planes: Array, sigma: float) -> Array:
         """Each of the `planes`, blurred by `sigma` of the blocks' shortest side."""
