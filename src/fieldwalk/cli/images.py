@@ -23,6 +23,9 @@ def cutout(
     output: Labels,
     scribbles: Annotated[Path | None, Argument(help="Painted strokes, or class numbers with 0 for unmarked.")] = None,
     box: Annotated[str | None, Option(help="X0,Y0,X1,Y1 round one object, or X0,Y0,Z0,X1,Y1,Z1, in pixels.")] = None,
+    objects_only: Annotated[
+        bool | None, Option(help="Whether the background is unmarked, and becomes 0. By default, with one class.")
+    ] = None,
     mask: Mask = None,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = None,
@@ -45,6 +48,7 @@ def cutout(
         raster.colours,
         marks,
         box=box_corners(box, raster),
+        objects_only=objects_only,
         mask=valid_pixels(raster, mask),
         spacing=pixel_lengths(spacing, raster),
         channel_axis=-1,

@@ -32,8 +32,9 @@ def cutout(
 ) -> Cutout:
     """Label every pixel of a picture or volume from a few marked ones.
 
-    Each class has a colour model, which is fitted to its strokes and then, as in GrabCut, again to the pixels that it
-    wins. A pixel also prefers the strokes that it can reach without crossing an edge.
+    A pixel prefers the class whose strokes it can reach without crossing an edge, by the shortest path [1]_ and by a
+    random walk [2]_, and whose colours it has [3]_. Every piece of a class holds one of its strokes, unless the class
+    is the background. `Cutout.update` answers quickly to further strokes.
 
     Parameters
     ----------
@@ -43,6 +44,9 @@ def cutout(
         Of the image's shape, without channels. 0 is unmarked, −1 is no data, and marked pixels keep their number.
     box : (x0, y0, x1, y1), or (x0, y0, z0, x1, y1, z1), optional
         A box round one object, without x1 and y1. With a box, scribbles of 1 mark the object and others the rest.
+    objects_only : bool, optional
+        Whether the scribbles leave the background unmarked. It then comes back as 0. By default they do if they have
+        only one class.
     mask : array_like of bool, optional
         False where there is no data. NaN and masked arrays mean the same. Those pixels come back as −1.
     spacing : sequence of float, optional
@@ -57,10 +61,19 @@ def cutout(
     Cutout
         The labels and their confidence.
 
+    Warns
+    -----
+    UserWarning
+        If a class gets nothing beyond its strokes, or nothing in the box stands out.
+
     References
     ----------
-    C. Rother, V. Kolmogorov and A. Blake, "GrabCut: interactive foreground extraction using iterated graph cuts",
-    ACM Transactions on Graphics 23, 2004.
+    .. [1] X. Bai and G. Sapiro, "A geodesic framework for fast interactive image and video segmentation and matting",
+       ICCV, 2007.
+    .. [2] L. Grady, "Random walks for image segmentation", IEEE Transactions on Pattern Analysis and Machine
+       Intelligence 28, 2006.
+    .. [3] C. Rother, V. Kolmogorov and A. Blake, "GrabCut: interactive foreground extraction using iterated graph
+       cuts", ACM Transactions on Graphics 23, 2004.
 
     Examples
     --------

@@ -46,7 +46,7 @@ _CORE_RADIUS = 0.6  # The object's first colours are those within this share of 
 _OUTLIER_SHARE = 0.04  # The share of each class that may have any colour
 _UNIT_QUANTILE = 0.9  # Times and distances are measured in this quantile of those in the box.
 _FLOOR = 0.03
-# A stroke on the object divides its odds by (the probability that a walk misses the stroke + floor) ** power.
+# A stroke multiplies the other class's odds by (the probability that a walk misses the stroke + floor) ** power.
 _STROKE_POWER = 2.5
 _STROKE_FLOOR = 0.02
 
@@ -85,9 +85,10 @@ def box_prior(blocks: Blocks, in_box: Array, appearance: Appearance, run: Run) -
     log_odds += next(enough, _RAISES[-1])
     check_time(run)
 
-    if strokes.any():
-        meetings = walk_on(blocks, probabilities, absorbing=outside | strokes)[0].ending_at(strokes)
-        log_odds -= _STROKE_POWER * np.log(1 + _STROKE_FLOOR - meetings)
+    if strokes.any() or (outside & in_box).any():
+        walk, _ = walk_on(blocks, probabilities, absorbing=outside | strokes)
+        for sign, marked in ((-1, strokes), (1, outside & in_box)):
+            log_odds += sign * _STROKE_POWER * np.log(1 + _STROKE_FLOOR - walk.ending_at(marked))
     return Prior(np.array([np.zeros_like(log_odds), log_odds]), np.full(2, _OUTLIER_SHARE), BACKGROUND)
 
 
