@@ -1,4 +1,4 @@
-"""What the results of `stereo` and `cutout` have in common."""
+"""The result of a task whose answer is that of one field."""
 
 from __future__ import annotations
 
