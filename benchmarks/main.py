@@ -30,6 +30,7 @@ SECTIONS = [
     "stereo",
     "smoothing",
     "dense",
+    "cutouts",
     "everyday",
     "tissues",
     "regions",
