@@ -13,7 +13,7 @@ from skimage import measure, segmentation
 
 import fieldwalk as fw
 
-BETAS = (130, 500, 1000, 2000, 4000)
+BETAS = (500, 1000, 2000, 4000, 8000, 16000)
 """`random_walker` gets the best of these for each row, on values from 0 to 1."""
 HELD_OUT_SEED = 1000  # Scans that were simulated from lower seeds took part in choosing the defaults.
 
@@ -54,7 +54,12 @@ def photographs(with_peers=True):
     for (name, cases), methods in zip(photograph_cases().items(), peers):
         ours = cell(lambda image, marks, box: fw.cutout(image, marks, box=box).labels, cases)
         error = calibration_error([(fw.cutout(*given, box=box), truth) for *given, box, truth in cases])
-        yield f"{name} ({len(cases)})", ours, error, *(cell(peer, cases) if peer and with_peers else "" for peer in methods)
+        yield (
+            f"{name} ({len(cases)})",
+            ours,
+            error,
+            *(cell(peer, cases) if peer and with_peers else "" for peer in methods),
+        )
 
 
 def calibration_error(outcomes, reach=None):
@@ -115,13 +120,13 @@ def objects_found(labels, marks, truth):
 
 
 def clicking():
-    stack = scans.nuclei(np.random.default_rng(HELD_OUT_SEED), (48, 96, 96), count=20, radius=9, thickness=3)
-    for name, scan in (("Coins", scans.coins()), ("Simulated nuclei, thick slices", stack)):
+    stack = scans.nuclei(np.random.default_rng(HELD_OUT_SEED), (36, 64, 64), count=10, radius=8, thickness=3)
+    for name, scan, mode in (("Coins", scans.coins(), "bf"), ("Simulated nuclei, thick slices", stack, "cg_j")):
         for own_classes in (False, True):
             marks, bare = (scans.clicks(scan, own_classes=own_classes, frame=frame) for frame in (True, False))
             ours = fw.cutout(scan.image, marks, spacing=scan.spacing).labels
             alone = fw.cutout(scan.image, bare, spacing=scan.spacing, objects_only=True).labels
-            peer = max(objects_found(walker(scan, marks, beta, "bf"), marks, scan.truth) for beta in BETAS)
+            peer = max(objects_found(walker(scan, marks, beta, mode), marks, scan.truth) for beta in BETAS)
             counts = objects_found(ours, marks, scan.truth), objects_found(alone, bare, scan.truth), peer
             yield f"{name} ({scan.truth.max()})", "one each" if own_classes else "one", *counts
 

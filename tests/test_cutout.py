@@ -103,7 +103,9 @@ def test_the_bands_kernels_interpolate_and_smooth_as_defined():
     shares = rng.random((6, 5, 5, 2), np.float32)
     targets = np.zeros((2, len(pixels)), np.float32)
     borders._interpolate(shares, shape, steps, pixels, targets)
-    assert np.allclose(targets[1], ndimage.map_coordinates(shares[..., 1], (places + 0.5) / steps[:, None] + 0.5, order=1))
+    assert np.allclose(
+        targets[1], ndimage.map_coordinates(shares[..., 1], (places + 0.5) / steps[:, None] + 0.5, order=1)
+    )
 
     colours = rng.random((2, len(pixels)), np.float32)
     scales = np.array([1.0, 2.0, 3.0])

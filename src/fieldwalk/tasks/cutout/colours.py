@@ -13,7 +13,7 @@ _HISTOGRAM_SHAPES = {1: (512,), 2: (48, 32), 3: (24, 16, 16)}
 _SAMPLED_SITES = 6000  # About how many the components, ranges and noise are found from
 _MIN_RELATIVE_VARIANCE = 1e-5  # A component with less than this share of the first's is only rounding error.
 # A component is scaled by its variance to the power −_WHITENING, since faint ones, such as hue, tell objects apart.
-_WHITENING = 0.25
+_WHITENING = 0.35
 _MAX_VARIANCE_RATIO = 36  # Fainter components are stretched no further, or their noise would pass for colour.
 _RANGE_QUANTILES = [0.001, 0.999]  # The bins cover these, so that a few extreme pixels do not widen them.
 _MIN_NOISE = 0.5  # In bins

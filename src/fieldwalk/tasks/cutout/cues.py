@@ -12,7 +12,8 @@ from fieldwalk.tasks.cutout.walker import Walk
 FIRST_BLUR = 0.7  # Of the histograms, in units of the noise. Strokes are a small sample of a class.
 CLASS_SIGMA = 0.7  # In blocks: the blur of the classes' likelihoods, against noise
 
-_FLAT_LENGTH = 0.75  # Of a step on which nothing changes. A typical change of colour adds 1.
+# Of a step on which nothing changes, by the number of axes. A typical change of colour adds 1.
+_FLAT_LENGTH = {2: 0.35, 3: 0.75}
 _CLASS_CONTRAST_WEIGHT = 0.5  # Of a change in the likely class, beside one in colour
 _MIN_CONDUCTANCE = 3e-3  # What is left across the sharpest border
 _LEAK = 6  # From the frame to the world outside, in mean conductances over the picture's length
@@ -31,7 +32,8 @@ class Prior(NamedTuple):
 
 def path_lengths(blocks: Blocks) -> Lattice:
     """A step's length grows as the square of its change in colour, so one border outweighs much texture."""
-    lengths = [_FLAT_LENGTH * length + contrast for length, contrast in zip(blocks.spacing, blocks.soft_contrasts)]
+    flat = _FLAT_LENGTH[len(blocks.shape)]
+    lengths = [flat * length + contrast for length, contrast in zip(blocks.spacing, blocks.soft_contrasts)]
     return Lattice.of(lengths, absent=np.inf)
 
 
@@ -47,7 +49,9 @@ def colour_separation(probabilities: Array, members: Array) -> float:
     return max(float(np.mean(rights) - chance) / (1 - chance), 0) if len(rights) > 1 else 0.0
 
 
-def walk_on(blocks: Blocks, probabilities: Array, absorbing: Array, inner_leaks: Array | float = 0) -> tuple[Walk, Array]:
+def walk_on(
+    blocks: Blocks, probabilities: Array, absorbing: Array, inner_leaks: Array | float = 0
+) -> tuple[Walk, Array]:
     """A walk that seldom crosses a change of colour or of the classes' `probabilities`, and its leaks at the frame.
 
     The conductance falls as a power and not exponentially, so faint borders count beside those of bone or air. The

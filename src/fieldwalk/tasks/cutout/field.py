@@ -26,11 +26,12 @@ class _Settings(NamedTuple):
     colour_power: float
     """The weight of the colours' log likelihood, beside the prior."""
     smoothness: float
-    """In nats, for a face of border and a block of thickness."""
+    """What is added to `_MIN_SMOOTHNESS` if the colours tell the classes apart for certain, and so resist it."""
 
 
-_SETTINGS = {2: _Settings(colour_power=0.5, smoothness=1.5), 3: _Settings(colour_power=0.4, smoothness=0.6)}
+_SETTINGS = {2: _Settings(colour_power=0.5, smoothness=3), 3: _Settings(colour_power=0.4, smoothness=0)}
 _CLEAR_COLOUR_POWER = 0.8  # Added to `colour_power` if the colours tell the classes apart for certain
+_MIN_SMOOTHNESS = 0.6  # In nats, for a face of border and a block of thickness
 _PASSES = 15  # Of TRW-S
 _REFIT_BLUR = 0.5  # Of the histograms, in units of the noise
 _MIN_EDGE_WEIGHT = 0.1  # What is left of the smoothness across a sharp change in the image
@@ -74,12 +75,12 @@ def label_blocks(
     volumes, surfaces = volumes_and_surfaces(labels, blocks.spacing, len(classes))
     objects = classes.ravel() != prior.background
     thickness = volumes[objects].sum() / max(surfaces[objects].sum(), 1)
-    # Grid measures lengths in the shortest spacing.
-    smoothness = Potts(settings.smoothness * thickness / min(blocks.spacing))
     members = labels == classes
     likelihoods = appearance.log_likelihoods(members, prior.outlier_shares, _REFIT_BLUR)
     separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
     log_odds = prior.log_odds + (settings.colour_power + _CLEAR_COLOUR_POWER * separation**2) * likelihoods
+    # Grid measures lengths in the shortest spacing.
+    smoothness = Potts((_MIN_SMOOTHNESS + settings.smoothness * separation) * thickness / min(blocks.spacing))
     costs = np.where(forbidden, np.float32(np.inf), -log_odds)
     model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
     labels = model.unpack(label_roughly(model, run, _PASSES).labels)

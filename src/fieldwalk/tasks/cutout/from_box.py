@@ -18,8 +18,8 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.tiling import shape_of
 from fieldwalk.tasks.cutout.colours import Appearance
 from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, path_lengths, walk_on
-from fieldwalk.tasks.cutout.geodesic import distances_from
 from fieldwalk.tasks.cutout.field import pieces_of
+from fieldwalk.tasks.cutout.geodesic import distances_from
 from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, UNMARKED, extent_of
 from fieldwalk.tasks.cutout.scene import Blocks
 from fieldwalk.tasks.deadline import check_time

@@ -18,7 +18,15 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.tasks.cutout.colours import Appearance
-from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, colour_separation, path_lengths, walk_on
+from fieldwalk.tasks.cutout.cues import (
+    CLASS_SIGMA,
+    FIRST_BLUR,
+    Prior,
+    class_probabilities,
+    colour_separation,
+    path_lengths,
+    walk_on,
+)
 from fieldwalk.tasks.cutout.geodesic import distances_from
 from fieldwalk.tasks.cutout.lattice import Lattice
 from fieldwalk.tasks.cutout.scene import Blocks
@@ -30,7 +38,7 @@ class _Powers(NamedTuple):
 
     distance: tuple[float, float]
     walk: tuple[float, float]
-    breadth: float
+    breadth: tuple[float, float]
     breadth_on_frame: float
     strange_leak: float
     """How readily a walk ends in the background at a block that is like no object, though no stroke is near."""
@@ -41,8 +49,8 @@ class _Powers(NamedTuple):
 # By the number of axes. A volume has more gaps for a path to run through, its strokes cover less of it, and an object
 # in it is mostly one tissue.
 _POWERS = {
-    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=0.15, breadth_on_frame=2, strange_leak=0, sigma=0.5),
-    3: _Powers(distance=(0.5, 1.5), walk=(2.0, 1.5), breadth=0.0, breadth_on_frame=2, strange_leak=0.01, sigma=1.0),
+    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=(0, 0.7), breadth_on_frame=6, strange_leak=0, sigma=0.5),
+    3: _Powers(distance=(0.5, 1.5), walk=(2.0, 1.5), breadth=(0, 0), breadth_on_frame=2, strange_leak=0.01, sigma=1.0),
 }
 _STRANGE_NATS = 1.5  # A colour starts to be strange when it is this much less likely than a class's commonest.
 _MIN_WALK_POWER = 0.15  # Below this, the walk is not worth its time.
@@ -50,7 +58,7 @@ _WALK_FLOOR = 0.01  # Added to its probabilities, which bounds their odds
 _DISTANCE_OFFSET = 0.1  # The same for distances, as a share of the sum of the two least
 
 # A path pays for each nat by which a block's colour is less like its class than like the likeliest, within limits.
-_TOLL_PER_NAT = 25
+_TOLL_PER_NAT = {2: 45, 3: 25}
 _FREE_NATS = 1
 _MAX_NATS = 4
 
@@ -60,7 +68,7 @@ _CLICK_SHARE = {2: 0.002, 3: 0.003}
 _MAX_CLICK_RADIUS = 14
 _CLICK_REACH = 0.5
 
-_OUTLIER_SHARE = 0.04  # The share of the broadest class that may have any colour
+_OUTLIER_SHARE = {2: 0.015, 3: 0.04}  # The share of the broadest class that may have any colour
 _MIN_OUTLIER_SHARE = 0.002
 _OFF_CENTRE_WEIGHT = 0.3  # How much distance from the picture's centre counts as breadth, beside the strokes' variance
 _FRAME_SHARE_FLOOR = 0.3
@@ -70,12 +78,13 @@ _TINY = np.float32(1e-3)
 
 def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run) -> Prior:
     """From `seeds` (classes, *shape), which is True where a block is marked as a class."""
-    powers = _POWERS[len(blocks.shape)]
+    ndim = len(blocks.shape)
+    powers = _POWERS[ndim]
     lengths = path_lengths(blocks)
     samples = np.array([_grown(own, seeds.any(axis=0) & ~own, lengths) for own in seeds])
     samples &= seeds | (samples.sum(axis=0) == 1)
     spreads = _spreads(seeds, blocks.spacing)
-    likelihoods = appearance.log_likelihoods(samples, _outlier_shares(spreads), FIRST_BLUR)
+    likelihoods = appearance.log_likelihoods(samples, _outlier_shares(spreads, ndim), FIRST_BLUR)
     probabilities = class_probabilities(likelihoods)
     separation = colour_separation(probabilities, samples)
     check_time(run)
@@ -84,21 +93,25 @@ def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run)
     offsets = _DISTANCE_OFFSET * _sum_of_two_least(distances) + _TINY
     log_odds = -_between(powers.distance, separation) * np.log(distances + offsets)
     breadths = _breadths(spreads, distances, blocks.frame * blocks.live)
-    log_odds += np.multiply.outer(np.log(breadths), powers.breadth + powers.breadth_on_frame * blocks.frame)
+    # The more classes there are, the less likely it is that one is the background of all the others.
+    breadth_powers = (_between(powers.breadth, separation) + powers.breadth_on_frame * blocks.frame) / (len(seeds) - 1)
+    log_odds += np.multiply.outer(np.log(breadths), breadth_powers)
     check_time(run)
 
     walk_power = _between(powers.walk, separation)
     if walk_power > _MIN_WALK_POWER:
-        log_odds += walk_power * np.log(_first_meetings(blocks, samples, probabilities, breadths, appearance, run) + _WALK_FLOOR)
-    return Prior(blocks.blurred(log_odds, powers.sigma), _outlier_shares(breadths), int(breadths.argmax()))
+        log_odds += walk_power * np.log(
+            _first_meetings(blocks, samples, probabilities, breadths, appearance, run) + _WALK_FLOOR
+        )
+    return Prior(blocks.blurred(log_odds, powers.sigma), _outlier_shares(breadths, ndim), int(breadths.argmax()))
 
 
 def _between(ends: tuple[float, float], share: float) -> float:
     return ends[0] + share * (ends[1] - ends[0])
 
 
-def _outlier_shares(breadths: Array) -> Array:
-    return _OUTLIER_SHARE * breadths**2 + _MIN_OUTLIER_SHARE
+def _outlier_shares(breadths: Array, ndim: int) -> Array:
+    return _OUTLIER_SHARE[ndim] * breadths**2 + _MIN_OUTLIER_SHARE
 
 
 def _grown(own: Array, others: Array, lengths: Lattice) -> Array:
@@ -113,7 +126,8 @@ def _grown(own: Array, others: Array, lengths: Lattice) -> Array:
 
 
 def _class_distances(lengths: Lattice, seeds: Array, likelihoods: Array) -> Array:
-    tolls = _TOLL_PER_NAT * (likelihoods.max(axis=0) - likelihoods - _FREE_NATS).clip(0, _MAX_NATS)
+    nats = (likelihoods.max(axis=0) - likelihoods - _FREE_NATS).clip(0, _MAX_NATS)
+    tolls = _TOLL_PER_NAT[len(lengths.shape)] * nats
     return np.array([distances_from(lengths, own, own_tolls) for own, own_tolls in zip(seeds, tolls)])
 
 
@@ -146,7 +160,9 @@ def _breadths(spreads: Array, distances: Array, frame: Array) -> Array:
     return (breadths / breadths.max()).astype(np.float32)
 
 
-def _first_meetings(blocks: Blocks, samples: Array, probabilities: Array, breadths: Array, appearance: Appearance, run: Run) -> Array:
+def _first_meetings(
+    blocks: Blocks, samples: Array, probabilities: Array, breadths: Array, appearance: Appearance, run: Run
+) -> Array:
     """For each class, the probability that a walk from each block meets it first."""
     background = int(breadths.argmax())
     rate = _POWERS[len(blocks.shape)].strange_leak

@@ -87,7 +87,9 @@ class Problem:
             if BACKGROUND in codes:
                 seeds = seed_surround(scene, coarsening, seeds, int(codes.searchsorted(BACKGROUND)))
             patch = cut_from_strokes(scene, coarsening, seeds, codes, run, rough=factor > 1)
-            return patch if factor > 1 else with_zooms(scene, inside, patch, run, earlier.patch.zooms if earlier else ())
+            return (
+                patch if factor > 1 else with_zooms(scene, inside, patch, run, earlier.patch.zooms if earlier else ())
+            )
 
         factor, patch = finest_in_time(cut, work, run)
         return Answer(window, scene, marks, patch, factor)

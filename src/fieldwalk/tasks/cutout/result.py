@@ -196,10 +196,15 @@ def finished(problem: Problem, answer: Answer, stopped: str) -> Cutout:
     result = Cutout(problem.labels(answer), stopped, problem, answer)
     if problem.box is not None:
         n_marked = np.count_nonzero(answer.marks.within(problem.box).numbers == OBJECT)
-        if np.count_nonzero(result.labels[problem.box] == OBJECT) == n_marked or not answer.patch.groups.support > _MIN_SUPPORT:
+        if (
+            np.count_nonzero(result.labels[problem.box] == OBJECT) == n_marked
+            or not answer.patch.groups.support > _MIN_SUPPORT
+        ):
             warnings.warn("cutout found no object in the box; draw it closer, or add a stroke of 1", stacklevel=3)
     elif empty := _empty_classes(answer):
-        named = ", ".join(f"{code:g}" for code in empty[:_MAX_NAMED_CLASSES]) + " ..." * (len(empty) > _MAX_NAMED_CLASSES)
+        named = ", ".join(f"{code:g}" for code in empty[:_MAX_NAMED_CLASSES]) + " ..." * (
+            len(empty) > _MAX_NAMED_CLASSES
+        )
         warnings.warn(f"cutout found nothing beyond the strokes of class {named}", stacklevel=3)
     return result
 
