@@ -114,7 +114,7 @@ def place_borders(scene: Scene, blocks: Blocks, labels: Array, run: Run) -> Band
     shape = np.array([1] * missing + [*scene.valid.shape])
     steps = np.array([1] * missing + blocks.coarsening.block_shape)
     scales = _SMOOTHNESS / np.square([1.0] * missing + [*scene.spacing])
-    shares = blocks.blurred(np.float32([labels == label for label in range(n_classes)]), _SHARE_SIGMA)
+    shares = blocks.blurred(np.array([labels == label for label in range(n_classes)], np.float32), _SHARE_SIGMA)
     shares = np.moveaxis(shares, 0, -1).reshape((1,) * missing + labels.shape + (n_classes,))
     rewards = np.pad(_BLOCK_REWARD * shares, [(1, 1)] * _AXES + [(0, 0)], "edge").copy()
 

@@ -68,7 +68,7 @@ class ColourBins:
         is_flat = stops == self._starts
         self._starts[is_flat] = colours[is_flat].min(axis=1)
         stops[is_flat] = colours[is_flat].max(axis=1)
-        self._scales = np.float32(self._shape) / np.maximum(stops - self._starts, np.float32(_TINY))
+        self._scales = np.array(self._shape, np.float32) / np.maximum(stops - self._starts, np.float32(_TINY))
         steps = np.median(abs(sample - _sample(neighbours.T)), axis=0)
         self._noise = (steps * self._scales).clip(_MIN_NOISE, self._shape)
         self._overall = self._densities([self.indices(sample.T)], blur=1)
@@ -97,7 +97,7 @@ class ColourBins:
 
     def _densities(self, members: list[Array], blur: float) -> Array:
         n_bins = prod(self._shape)
-        shares = np.float32([np.bincount(bins, minlength=n_bins) / max(len(bins), 1) for bins in members])
+        shares = np.array([np.bincount(bins, minlength=n_bins) / max(len(bins), 1) for bins in members], np.float32)
         histograms = shares.reshape(-1, *self._shape)
         core = gaussian_filter(histograms, (0, *(blur * self._noise)))
         tail = gaussian_filter(histograms, (0, *(_TAIL_WIDTH * blur * self._noise)))

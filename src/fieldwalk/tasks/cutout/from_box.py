@@ -131,7 +131,7 @@ def _likeliest_tissue(blocks: Blocks, times: Array, in_box: Array, run: Run) -> 
         if not inside.any():
             continue
         share = inside[in_box].mean()
-        spill = np.count_nonzero(piece & ~in_box) / max(np.count_nonzero(~in_box), 1)
+        spill = piece[~in_box].sum() / max(int(np.count_nonzero(~in_box)), 1)
         solidity = binary_erosion(inside)[inside].mean()
         score = _spans(inside, in_box).prod() * times[inside].mean() * share / (share + _SPILL_WEIGHT * spill)
         score *= (solidity + _SOLIDITY_FLOOR) ** _SOLIDITY_POWER

@@ -55,7 +55,7 @@ _POWERS = {
 _STRANGE_NATS = 1.5  # A colour starts to be strange when it is this much less likely than a class's commonest.
 _MIN_WALK_POWER = 0.15  # Below this, the walk is not worth its time.
 _WALK_FLOOR = 0.01  # Added to its probabilities, which bounds their odds
-_DISTANCE_OFFSET = 0.1  # The same for distances, as a share of the sum of the two least
+_DISTANCE_OFFSET = {2: 0.04, 3: 0.1}  # The same for distances, as a share of the sum of the two least
 
 # A path pays for each nat by which a block's colour is less like its class than like the likeliest, within limits.
 _TOLL_PER_NAT = {2: 45, 3: 25}
@@ -90,7 +90,7 @@ def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run)
     check_time(run)
 
     distances = _class_distances(lengths, seeds, blocks.blurred(likelihoods, CLASS_SIGMA))
-    offsets = _DISTANCE_OFFSET * _sum_of_two_least(distances) + _TINY
+    offsets = _DISTANCE_OFFSET[ndim] * _sum_of_two_least(distances) + _TINY
     log_odds = -_between(powers.distance, separation) * np.log(distances + offsets)
     breadths = _breadths(spreads, distances, blocks.frame * blocks.live)
     # The more classes there are, the less likely it is that one is the background of all the others.
@@ -167,7 +167,7 @@ def _first_meetings(
     background = int(breadths.argmax())
     rate = _POWERS[len(blocks.shape)].strange_leak
     strangeness = _strangeness(blocks, np.delete(samples, background, axis=0), appearance) if rate else 0.0
-    walk, leaks = walk_on(blocks, probabilities, samples.any(axis=0), rate * strangeness)
+    walk, leaks = walk_on(blocks, probabilities, np.logical_or.reduce(samples), rate * strangeness)
     leak_shares = breadths**_LEAK_POWER / np.sum(breadths**_LEAK_POWER)
 
     def meetings(label: int) -> Array:

@@ -95,7 +95,7 @@ class Blocks:
         if not self.live.all():
             planes = np.where(self.live, planes, np.float32(np.nan))
         ends = [axis_pairs(self.live.ndim, axis) for axis in range(self.live.ndim)]
-        return [sum(np.square(plane[second] - plane[first]) for plane in planes) for first, second in ends]
+        return [np.square(planes[:, *second] - planes[:, *first]).sum(axis=0) for first, second in ends]
 
     @cached_property
     def sharp_contrasts(self) -> list[Array]:
