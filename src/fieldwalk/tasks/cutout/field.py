@@ -27,9 +27,14 @@ class _Settings(NamedTuple):
     """The weight of the colours' log likelihood, beside the prior."""
     smoothness: float
     """What is added to `_MIN_SMOOTHNESS` if the colours tell the classes apart for certain, and so resist it."""
+    rounds: int
+    """Of fitting colours and labelling."""
 
 
-_SETTINGS = {2: _Settings(colour_power=0.5, smoothness=3), 3: _Settings(colour_power=0.4, smoothness=0)}
+_SETTINGS = {
+    2: _Settings(colour_power=0.5, smoothness=3, rounds=2),
+    3: _Settings(colour_power=0.4, smoothness=0, rounds=1),
+}
 _CLEAR_COLOUR_POWER = 0.8  # Added to `colour_power` if the colours tell the classes apart for certain
 _MIN_SMOOTHNESS = 0.6  # In nats, for a face of border and a block of thickness
 _PASSES = 15  # Of TRW-S
@@ -75,16 +80,17 @@ def label_blocks(
     volumes, surfaces = volumes_and_surfaces(labels, blocks.spacing, len(classes))
     objects = classes.ravel() != prior.background
     thickness = volumes[objects].sum() / max(surfaces[objects].sum(), 1)
-    members = labels == classes
-    likelihoods = appearance.log_likelihoods(members, prior.outlier_shares, _REFIT_BLUR)
-    separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
-    log_odds = prior.log_odds + (settings.colour_power + _CLEAR_COLOUR_POWER * separation**2) * likelihoods
-    # Grid measures lengths in the shortest spacing.
-    smoothness = Potts((_MIN_SMOOTHNESS + settings.smoothness * separation) * thickness / min(blocks.spacing))
-    costs = np.where(forbidden, np.float32(np.inf), -log_odds)
-    model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
-    labels = model.unpack(label_roughly(model, run, _PASSES).labels)
-    labels = _without_islands(labels, seeds, blocks, prior.background, in_box).astype(np.int16)
+    for _ in range(settings.rounds):
+        members = labels == classes
+        likelihoods = appearance.log_likelihoods(members, prior.outlier_shares, _REFIT_BLUR)
+        separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
+        log_odds = prior.log_odds + (settings.colour_power + _CLEAR_COLOUR_POWER * separation**2) * likelihoods
+        # Grid measures lengths in the shortest spacing.
+        smoothness = Potts((_MIN_SMOOTHNESS + settings.smoothness * separation) * thickness / min(blocks.spacing))
+        costs = np.where(forbidden, np.float32(np.inf), -log_odds)
+        model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
+        labels = model.unpack(label_roughly(model, run, _PASSES).labels)
+        labels = _without_islands(labels, seeds, blocks, prior.background, in_box).astype(np.int16)
     return Labelling(labels, log_odds, separation, _border_contrast(labels, blocks))
 
 

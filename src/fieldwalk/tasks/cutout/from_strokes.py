@@ -49,7 +49,7 @@ class _Powers(NamedTuple):
 # By the number of axes. A volume has more gaps for a path to run through, its strokes cover less of it, and an object
 # in it is mostly one tissue.
 _POWERS = {
-    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=(0, 0.7), breadth_on_frame=6, strange_leak=0, sigma=0.5),
+    2: _Powers(distance=(0.5, 2.2), walk=(1.2, -0.2), breadth=(0, 0.7), breadth_on_frame=15, strange_leak=0, sigma=0.5),
     3: _Powers(distance=(0.5, 1.5), walk=(2.0, 1.5), breadth=(0, 0), breadth_on_frame=2, strange_leak=0.01, sigma=1.0),
 }
 _STRANGE_NATS = 1.5  # A colour starts to be strange when it is this much less likely than a class's commonest.
