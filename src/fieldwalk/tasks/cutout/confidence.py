@@ -15,10 +15,10 @@ from fieldwalk.tasks.cutout.patch import Patch
 
 # The weights of `block_evidence` and `band_evidence`, by the number of axes. From `training/fit_cutout.py`.
 BLOCK_WEIGHTS: dict[int, tuple[float, ...]] = {
-    2: (0.4, 0.03, 0.96, 0.29, 0.49, 0.07),
+    2: (0.36, 0.0, 1.03, 0.0, 0.77, 0.13),
     3: (0.32, 0.6, 1.47, 0.58, 0.0, 0.0),
 }
-BAND_WEIGHTS: dict[int, tuple[float, ...]] = {2: (0.5, 0.07, 0.11), 3: (0.83, 0.0, 0.42)}
+BAND_WEIGHTS: dict[int, tuple[float, ...]] = {2: (0.44, 0.07, 0.12), 3: (0.83, 0.0, 0.42)}
 
 _MAX_LEAD = 8  # In nats
 _HALF_CLEAR_CONTRAST = 50
