@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fieldwalk.compute.blas import single_threaded_blas
+from fieldwalk.compute.cancellation import raise_if_cancelled
 from fieldwalk.compute.clock import Compiling
 from fieldwalk.compute.workers import WorkerPool, threads_of_call
 
@@ -86,6 +87,7 @@ class Run:
 
     def overdue(self) -> bool:
         """Whether the call should stop: its time is up, or another of its threads has failed."""
+        raise_if_cancelled()
         return self.pool.abandoned or self.spent >= self.time_limit
 
     def give_up(self) -> None:

@@ -36,6 +36,7 @@ from numba.extending import intrinsic
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.bounds import CHECK_BOUNDS
+from fieldwalk.compute.cancellation import raise_if_cancelled
 from fieldwalk.compute.codegen import INT64_IR
 from fieldwalk.compute.jit import inline
 from fieldwalk.compute.machine import usable_cores
@@ -191,6 +192,7 @@ class WorkerPool:
         `work` is very roughly the call's nanoseconds, and `tasks` the largest number that can run at once.
         The kernel must end by awaiting all of its tasks. An error in any worker stops the rest, and is raised here.
         """
+        raise_if_cancelled()
         call = _SharedCall(kernel, args)
         workers = 1 if work < _MIN_SHARED_WORK else min(self.threads, tasks)
         if work < LONG_WORK:
@@ -225,6 +227,7 @@ class WorkerPool:
             for worker in range(workers):
                 running.append(_submit(call.work, worker))
             while wait(running, timeout=_POLL_SECONDS).not_done:
+                raise_if_cancelled()
                 if self.overdue():
                     return False
             return True
@@ -248,6 +251,7 @@ class WorkerPool:
                 except IndexError:
                     return
                 try:
+                    raise_if_cancelled()
                     results[index] = function(item)
                 except BaseException as error:
                     errors.append(error)  # First, so that it precedes any error that abandoning the call causes.
