@@ -31,7 +31,7 @@ nav:
   - tutorial.md
   - Gallery: [tasks.md, stereo.md, smoothing.md, classify.md, cutout.md, photographs.md, rasters.md]
   - Fields: [models.md, choosing.md, minimising.md, proofs.md, sampling.md, multicut.md, switching.md]
-  - Files and scale: [command.md, files.md, large.md, limits.md]
+  - Files and scale: [command.md, napari.md, files.md, large.md, limits.md]
   - reference.md
   - Evidence: [benchmarks.md, paper.md, theory.md]
   - architecture.md

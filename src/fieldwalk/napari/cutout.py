@@ -1,0 +1,77 @@
+"""The panel for `cutout`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from napari import Viewer
+from napari.layers import Labels, Shapes
+from napari.utils.colormaps import label_colormap
+
+from fieldwalk.napari.frames import Frame, full_resolution
+from fieldwalk.napari.images import Bands, ImageControls
+from fieldwalk.napari.jobs import Job
+from fieldwalk.napari.panel import Panel, chosen
+from fieldwalk.napari.results import Part, labels_and_confidence
+from fieldwalk.tasks.cutout.call import cutout
+from fieldwalk.tasks.cutout.result import Cutout
+
+
+class CutoutPanel(Panel):
+    """Each label that is painted grows to fill its object. A further stroke updates the last answer."""
+
+    paint_title = "strokes"
+
+    def __init__(self, napari_viewer: Viewer) -> None:
+        super().__init__(napari_viewer)
+        self.source = ImageControls(self)
+        self.box = self.layer_menu("Box", Shapes, optional=True)
+        self.lay_out([*self.source.widgets, self.box])
+        self._last: tuple[Any, Cutout] | None = None
+        """The last result, after what it depends on besides the strokes."""
+        self.run_button.clicked.connect(self._forget, priority=1)  # The image may have been changed in place.
+
+    def blank_paint(self) -> Labels:
+        return self.zeros_layer(chosen(self.source.image))
+
+    def prepare(self) -> Job:
+        bands = self.source.bands()
+        frame = bands.frame
+        strokes = self.read_paint(frame)
+        box = None if self.box.value is None else _box_round(self.box.value, frame)
+        if strokes is None and box is None:
+            raise ValueError("paint on a new strokes layer, or choose a box")
+        colours = label_colormap() if strokes is None else self.paint.value.colormap
+        spacing = frame.spacing
+        inputs = (_identity(bands), box, spacing.tolist())
+
+        def job() -> Iterator[Part]:
+            last = self._last
+            if last is not None and last[0] == inputs and strokes is not None:
+                result = last[1].update(strokes)
+            else:
+                result = cutout(bands.read(), strokes, box=box, spacing=spacing, channel_axis=-1)
+            self._last = inputs, result
+            labels = np.maximum(result.labels, 0)  # napari leaves 0 clear.
+            yield from labels_and_confidence(frame, "cut-out", labels, colours, result)
+
+        return job
+
+    def _forget(self) -> None:
+        self._last = None
+
+
+def _identity(bands: Bands) -> list[Any]:
+    return [(frame.layer.unique_id, id(full_resolution(frame.layer)), frame.index) for frame in bands.frames]
+
+
+def _box_round(shapes: Shapes, frame: Frame) -> tuple[int, ...]:
+    """The box that holds the shapes, as `cutout` takes it. In a volume they mark its first and last slices."""
+    if not shapes.data or shapes.ndim < len(frame.shape):
+        raise ValueError(f"draw a rectangle round the object, on a shapes layer with {len(frame.shape)} axes")
+    corners = np.rint(frame.pixels_at(shapes, np.concatenate(shapes.data))).astype(int)
+    starts = corners.min(axis=0)
+    stops = corners.max(axis=0) + 1
+    if (stops - starts == 1).any():
+        raise ValueError("the box is flat: in a volume, draw a rectangle on a slice before the object and on one after")
+    return (*starts[::-1].tolist(), *stops[::-1].tolist())
