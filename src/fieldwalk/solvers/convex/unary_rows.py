@@ -1,6 +1,6 @@
 """Unary costs as the convex solvers read them: for each site, a row of costs over an interval of labels."""
 
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,9 @@ def row_cost(rows: UnaryRows, site: int, label: int) -> float:
 @inline
 def _survey_row(rows: UnaryRows, site: int, costs: Array, tolerance: float) -> int:
     """`costs` are those of the site's interval, with no `inf` at its ends. Set `cheapest`, and say how convex it is."""
+    # In f(level − value) the levels are rounded too, by a share of their own size, however small the cost is. Allow for
+    # their range, or for an offset that takes half of their digits.
+    steps_from_zero = max(len(costs), 1 / sqrt(tolerance))
     n_falls = 0
     n_dents = 0
     n_deep_dents = 0
@@ -55,7 +58,8 @@ def _survey_row(rows: UnaryRows, site: int, costs: Array, tolerance: float) -> i
         curvature = (right - middle) - (middle - left)
         n_falls += int(middle < left)
         n_dents += int(curvature < 0)
-        n_deep_dents += int((curvature < -tolerance * (abs(left) + abs(right))) | (middle == inf))
+        magnitude = abs(left) + abs(right) + steps_from_zero * abs(right - left)
+        n_deep_dents += int((curvature < -tolerance * magnitude) | (middle == inf))
     last = len(costs) - 1
     # A convex row falls to its minimum, and never again.
     best = np.argmin(costs) if n_deep_dents else n_falls + (last > 0 and costs[last] < costs[last - 1])
