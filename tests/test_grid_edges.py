@@ -5,6 +5,9 @@ import pytest
 from naive import Plain, table_of
 
 import fieldwalk as fw
+from fieldwalk.compute.workers import WorkerPool
+from fieldwalk.inference.methods import make_sampler
+from fieldwalk.mcmc.contract import State
 
 SIZE = 3
 
@@ -62,9 +65,17 @@ def test_energies_marginals_and_files(layout, shifted, tmp_path):
 
 
 def test_the_scanline_sampler():
+    """One plain chain, as `sample` would compile its search for modes too."""
     model, plain = torus(np.random.default_rng(1), *LAYOUTS[1])
-    marginals = fw.sample(model, "scanline", sweeps=4000).marginals
-    np.testing.assert_allclose(marginals[model.live], plain.marginals(), atol=0.02)
+    sampler = make_sampler(model, "scanline")
+    state = State(model.site_mask.copy(), key=np.uint64(1))
+    pool = WorkerPool(1)
+    draws = np.empty((16_000, *model.shape), int)
+    for draw in draws:
+        sampler.advance(state, np.ones(1), pool)
+        draw[...] = model.unpack(state.labels)
+    marginals = (draws[:, model.live, None] == np.arange(SIZE)).mean(axis=0)
+    np.testing.assert_allclose(marginals, plain.marginals(), atol=0.02)
 
 
 def test_contrast_and_diagonals_wrap_round():
@@ -98,6 +109,9 @@ def test_a_large_torus_is_not_taken_for_a_lattice():
         ({"offsets": [(0, 1.5)]}, "whole numbers"),
         ({"offsets": [(0, 2), (0, -2)]}, "twice"),
         ({"offsets": [(0, 2)], "connectivity": 2}, "not both"),
+        ({"offsets": [(0, 1), (1, 0)], "weights": [1, 2]}, "not as a list"),
+        ({"offsets": [(0, 1), (1, 0), (2, 2)], "weights": [1, 2, 3]}, "not as a list"),
+        ({"periodic": True, "weights": {}}, "one or more offsets"),
         ({"offsets": [(0, 2)], "weights": {(0, 3): 1}}, "the grid's offsets"),
     ],
 )

@@ -19,7 +19,7 @@ from fieldwalk.models.reduction import Reduced
 N_DEAD_SITES = QUAD  # A read of the first dead site's costs may overrun by a quad.
 
 
-class ListedTerms(NamedTuple):
+class EdgeTerms(NamedTuple):
     """The attributes of a `Model` that its edges decide."""
 
     joint_field: Field
@@ -28,13 +28,11 @@ class ListedTerms(NamedTuple):
     max_edge_range: float
 
 
-def list_terms(
-    n_sites: int, pairs: Array, weights: Array, reduced: Reduced, cost_of_edge: Array | slice
-) -> ListedTerms:
+def list_terms(n_sites: int, pairs: Array, weights: Array, reduced: Reduced, cost_of_edge: Array | slice) -> EdgeTerms:
     """The terms of edges that have the user's `weights`. `cost_of_edge` indexes the arrays of `reduced`."""
     kernel_weights = weights * reduced.scales[cost_of_edge]
     cost_ranges = np.where(reduced.forbids, inf, reduced.ranges)
-    return ListedTerms(
+    return EdgeTerms(
         joint_field=adjacency_field(n_sites, pairs, kernel_weights, 2 * reduced.tables[cost_of_edge], reduced.cost),
         constant=float((weights * reduced.floors[cost_of_edge]).sum()),
         max_cost_range=float(cost_ranges.max()),

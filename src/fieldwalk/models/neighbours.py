@@ -1,8 +1,9 @@
 """From a grid's arguments to its edges: which offsets it has, and the weights and cost along each."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,8 +11,58 @@ from numpy.typing import ArrayLike, DTypeLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.models.checks import MAX_SITES, first_index, from_tensor, real_array
 from fieldwalk.models.contrast import Contrast, Offset, wrapped_ends
+from fieldwalk.models.convex import Convex
+from fieldwalk.models.pairwise import NamedCost, check_pairwise
 
 Weights: TypeAlias = Contrast | Mapping[Offset, ArrayLike] | Sequence[ArrayLike] | ArrayLike | None
+
+
+class OffsetTerm(NamedTuple):
+    """The edges along one offset. Each costs weight · pairwise / length."""
+
+    pairwise: NamedCost | Convex | Array
+    """A `Convex` cost has this offset's shifts: one number, or one for each edge."""
+    weights: Array
+    """One number, or one for each edge."""
+    length: float
+
+
+def offset_terms(
+    pairwise: Any,
+    weights: Any,
+    *,
+    live: Array,
+    n_labels: int,
+    connectivity: int,
+    offsets: list[Offset] | None,
+    periodic: Sequence[int],
+    spacing: Array | None,
+    contrast_dtype: DTypeLike,
+) -> dict[Offset, OffsetTerm]:
+    """Check the arguments of `Grid` that describe its edges, and divide them by offset."""
+
+    def facing_forward(given: Any, name: str) -> Any:
+        if not isinstance(given, Mapping):
+            # A list is by axis, but beside these offsets it would look as if it were in their order.
+            if offsets not in (None, axis_offsets(live.ndim)) and name != "pairwise" and _is_list(given):
+                raise ValueError(f"with offsets=, give {name} as one number or as {{offset: {name}}}, not as a list")
+            return given
+        if not given:
+            raise ValueError(f"{name} must have one or more offsets")
+        return with_forward_offsets(given.items(), live.ndim, name, any_length=offsets is not None)
+
+    weights = facing_forward(weights, "weights")
+    pairwise = facing_forward(pairwise, "pairwise")
+    shifts = facing_forward(pairwise.shifts, "shifts") if isinstance(pairwise, Convex) else None
+    offsets = offsets or grid_offsets(live.ndim, connectivity, weights, pairwise, shifts)
+    costs: list[Any]
+    if isinstance(pairwise, Convex):
+        costs = [replace(pairwise, shifts=values) for values in edge_values(shifts, "shifts", live, offsets, periodic)]
+    else:
+        costs = [check_pairwise(cost, n_labels) for cost in value_per_offset(pairwise, offsets, "pairwise")]
+    offset_weights = edge_weights(weights, live, offsets, contrast_dtype, periodic)
+    lengths = edge_lengths(offsets, spacing, live.ndim)
+    return dict(zip(offsets, map(OffsetTerm, costs, offset_weights, lengths)))
 
 
 def axis_offsets(ndim: int) -> list[Offset]:
@@ -117,12 +168,15 @@ def edge_weights(
 
 def edge_values(given: Any, name: str, live: Array, offsets: list[Offset], periodic: Sequence[int]) -> list[Array]:
     """`edge_weights`, for any values that are given as one number, by axis or by offset. They may not be finite."""
-    if not isinstance(given, Mapping):
-        given = from_tensor(given)
-        if isinstance(given, list | tuple | np.ndarray) and np.iterable(given):
-            given = _by_axis(given, name, live.ndim, offsets)
+    if _is_list(given):
+        given = _by_axis(from_tensor(given), name, live.ndim, offsets)
     values = [real_array(each, name) for each in value_per_offset(given, offsets, name)]
     return [_on_live_edges(each, name, live, offset, periodic) for each, offset in zip(values, offsets)]
+
+
+def _is_list(given: Any) -> bool:
+    values = from_tensor(given)
+    return isinstance(values, list | tuple | np.ndarray) and np.iterable(values)
 
 
 def _by_axis(given: Any, name: str, ndim: int, offsets: list[Offset]) -> dict[Offset, Any]:
@@ -132,7 +186,7 @@ def _by_axis(given: Any, name: str, ndim: int, offsets: list[Offset]) -> dict[Of
     if len(given) != ndim:
         raise ValueError(f"{name} must be one array or number for each of the {ndim} axes, not {len(given)}")
     if len(offsets) > ndim:
-        raise ValueError(f"{name} for each axis leave out the diagonals or longer offsets: give {{offset: {name}}}")
+        raise ValueError(f"{name} for each axis leave out the diagonals: give {{offset: {name}}}")
     return dict(zip(axis_offsets(ndim), given))
 
 
