@@ -40,6 +40,12 @@ def test_it_is_the_same_model(tmp_path):
         assert fw.minimize(one).energy == pytest.approx(fw.minimize(other).energy)
 
 
+def test_a_site_cannot_be_held_at_a_label_that_it_leaves_out():
+    model = fw.Grid(fw.SparseUnary((2, 2, 9), [[1, 0, 3], [1, 0, 4]]), fw.Potts(1))
+    with pytest.raises(ValueError, match=r"site \(1, 0\) has no allowed label: it is held at 7"):
+        model.clamp([[5, -1], [7, -1]])
+
+
 def test_short_lists_are_never_filled_in():
     rng = np.random.default_rng(1)
     mask = rng.random((3, 90)) < 0.9

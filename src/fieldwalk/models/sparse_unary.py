@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.checks import check_size, real_array, whole_number
+from fieldwalk.models.checks import check_size, first_index, real_array, whole_number
 
 
 class SparseUnary:
@@ -178,6 +178,11 @@ def clamp_sparse(unary: SparseUnary, held: Array) -> SparseUnary:
     costs = np.where((flat_held[sites] < 0) | (flat_held[sites] == labels), unary.costs, inf)
     is_new = flat_held >= 0
     is_new[sites] = False
+    is_forbidden = (flat_held >= 0) & ~is_new
+    is_forbidden[sites[costs < inf]] = False
+    if is_forbidden.any():
+        site = first_index(is_forbidden.reshape(held.shape))
+        raise ValueError(f"site {site} has no allowed label: it is held at {held[site]}, which its entries leave out")
     new_entries = np.column_stack([np.argwhere(is_new.reshape(held.shape)), flat_held[is_new]])
     return SparseUnary(unary.shape, np.vstack([unary.entries, new_entries]), np.pad(costs, (0, len(new_entries))))
 
