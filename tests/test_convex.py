@@ -159,6 +159,17 @@ def test_costs_that_are_not_quite_convex_get_no_false_proof(kind, dent, monkeypa
             assert best.lower_bound <= optimum + 1e-12
 
 
+@pytest.mark.parametrize(("dtype", "zero", "tolerance"), [("f4", 0, 1e-5), ("f8", 0, 1e-12), ("f8", 1000, 1e-9)])
+def test_total_variation_in_other_units(dtype, zero, tolerance):
+    """The levels are rounded, by far more than the costs near a pixel's own value are."""
+    image = np.random.default_rng(10).uniform(0, 255, (20, 20, 1))
+    whole = fw.minimize(fw.Grid(abs(image - np.arange(256)), fw.Linear(0.4)))
+    unary = abs((zero + image / 255).astype(dtype) - np.linspace(zero, zero + 1, 256, dtype=dtype))
+    best = by_moves(fw.Grid(unary, fw.Linear(0.4 / 255)))
+    assert whole.stopped == "optimal" and best.stopped in ("optimal", "gap")
+    assert (best.lower_bound, best.energy) == pytest.approx((whole.energy / 255,) * 2, rel=tolerance)
+
+
 def test_a_hidden_dip_is_not_proved_away():
     """No move of ±1 from the start finds the dip, which is within float32's rounding of a flat cost."""
     unary = np.ones((3, 9), np.float32)
@@ -209,6 +220,8 @@ def test_tables_of_a_shifted_cost_become_one(power):
     assert isinstance(model.field.cost, ShiftedCost)
     states = plain.states()[::37]
     np.testing.assert_allclose([model.energy(state) for state in states], plain.energy(states), rtol=1e-13)
+    with pytest.raises(ValueError, match="a table for each edge"):
+        fw.fit(model, states[0])
     tables[17, 1, 2] += 1e-10
     assert not isinstance(fw.Graph(np.zeros((5, 4)), edges, tables).field.cost, ShiftedCost)
 

@@ -30,7 +30,7 @@ def check_model(model: Model) -> None:
     if model.label_costs is not None:
         raise ValueError("fit takes a Grid or a Graph, with no label costs")
     if isinstance(model.joint_field.cost, ShiftedCost):
-        raise ValueError("fit cannot learn a Convex cost; it learns Potts, Linear, Quadratic or one table")
+        raise ValueError("fit cannot learn a Convex cost or a table for each edge, only a named cost or one table")
 
 
 class Example:

@@ -157,4 +157,9 @@ def _hull_slack(field: Field, profiles: Array, labels: Array) -> float:
 
 def hull_slack(field: Field, slopes: EdgeSlopes, labels: Array) -> float:
     """How much more the edges of a labelling cost than they do with `slopes`."""
-    return _hull_slack(field, slopes.profiles, labels) if len(slopes.profiles) else 0.0
+    cost = field.cost
+    if isinstance(cost, ShiftedCost):
+        return 0.0
+    if not isinstance(cost, TableCost) and np.array_equal(cost.profile, slopes.profiles[0, cost.size - 1 :]):
+        return 0.0  # A named cost is its own hull, and needs no kernel.
+    return _hull_slack(field, slopes.profiles, labels)
