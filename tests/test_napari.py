@@ -149,7 +149,7 @@ def test_channels_in_separate_layers_are_bands_and_paint_is_a_mask(viewer, finis
     assert finish(panel).startswith("Done")
     expected = fw.classify(channels, 3, mask=mask > 0, channel_axis=0)
     assert np.array_equal(viewer.layers["first classes"].data, expected.labels)
-    assert fw.agreement(expected.labels[5:], truth[5:]).covering > 0.97
+    assert fw.agreement(expected.labels[5:], [truth[5:]]).covering > 0.97
     assert np.isnan(viewer.layers["first classes confidence"].data[:5]).all()
 
 

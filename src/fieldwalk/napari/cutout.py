@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from magicgui.widgets import CheckBox
 from napari import Viewer
 from napari.layers import Labels, Shapes
 from napari.utils.colormaps import label_colormap
@@ -26,7 +27,8 @@ class CutoutPanel(Panel):
         super().__init__(napari_viewer)
         self.source = ImageControls(self)
         self.box = self.layer_menu("Box", Shapes, optional=True)
-        self.lay_out([*self.source.widgets, self.box])
+        self.objects_only = CheckBox(text="I paint objects only, not the background")
+        self.lay_out([*self.source.widgets, self.box, self.objects_only])
         self._last: tuple[Any, Cutout] | None = None
         """The last result, after what it depends on besides the strokes."""
         self.run_button.clicked.connect(self._forget, priority=1)  # The image may have been changed in place.
@@ -42,15 +44,15 @@ class CutoutPanel(Panel):
         if strokes is None and box is None:
             raise ValueError("paint on a new strokes layer, or choose a box")
         colours = label_colormap() if strokes is None else self.paint.value.colormap
-        spacing = frame.spacing
-        inputs = (_identity(bands), box, spacing.tolist())
+        options = {"box": box, "spacing": frame.spacing.tolist(), "objects_only": self.objects_only.value or None}
+        inputs = (_identity(bands), options)
 
         def job() -> Iterator[Part]:
             last = self._last
             if last is not None and last[0] == inputs and strokes is not None:
                 result = last[1].update(strokes)
             else:
-                result = cutout(bands.read(), strokes, box=box, spacing=spacing, channel_axis=-1)
+                result = cutout(bands.read(), strokes, channel_axis=-1, **options)
             self._last = inputs, result
             labels = np.maximum(result.labels, 0)  # napari leaves 0 clear.
             yield from labels_and_confidence(frame, "cut-out", labels, colours, result)

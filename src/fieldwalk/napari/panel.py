@@ -11,7 +11,7 @@ from magicgui.widgets import CheckBox, ComboBox, Container, Label, PushButton, W
 from napari import Viewer
 from napari.layers import Labels, Layer
 from qtpy.QtCore import Qt, QTimer
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QSizePolicy
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.napari.frames import Frame, full_resolution
@@ -30,7 +30,7 @@ class Panel(Container):
     """What the painted layer is to this task."""
 
     def __init__(self, viewer: Viewer) -> None:
-        super().__init__()
+        super().__init__(labels=False)
         self.viewer = viewer
         self.results = ResultLayers(viewer)
         self.jobs = JobQueue(self._show, self._on_end)
@@ -42,6 +42,7 @@ class Panel(Container):
         self.status = Label()
         self.status.native.setTextFormat(Qt.TextFormat.PlainText)  # Messages quote the names of layers.
         self.status.native.setWordWrap(True)
+        self.status.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Preferred)
 
         self._watched: Labels | None = None
         self._painted: tuple[Frame, Array] | None = None
@@ -57,9 +58,13 @@ class Panel(Container):
         QApplication.instance().aboutToQuit.connect(self.jobs.cancel)
 
     def lay_out(self, inputs: Sequence[Widget]) -> None:
+        form = Container(widgets=[*inputs, self.paint])
         buttons = Container(widgets=[self.run_button, self.cancel_button], layout="horizontal", labels=False)
-        buttons.margins = (0, 0, 0, 0)
-        self.extend([*inputs, self.paint, self.new_paint, self.live, buttons, self.status])
+        for group in (form, buttons):
+            group.margins = (0, 0, 0, 0)
+            group.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+        self.extend([form, self.new_paint, self.live, buttons, self.status])
+        self.native.layout().addStretch()
 
     def prepare(self) -> Job:
         """Read the controls and the paint, on the interface's thread, and return the work that is to run off it."""
