@@ -3,6 +3,9 @@
 A sequence starts at one node and spreads to the neighbours that it makes restless, among any number of parts. Its best
 prefix is kept. On a contracted graph a node is a piece of a part, or all of one, so these moves split and join parts.
 
+No best move enters a part that **bars** the node, as one with a cannot-link edge does. So a second sequence starts by
+force there. The node that bars it then leaves, and may take its place.
+
 B. W. Kernighan and S. Lin, "An efficient heuristic procedure for partitioning graphs", Bell System Technical Journal
 49, 1970.
 """
@@ -24,6 +27,7 @@ _PATIENCE = 6  # Steps of a sequence since its best prefix
 _MAX_CANDIDATES = 512
 # A sequence may visit this many times the arcs of its first node and an average one. So hubs seldom follow.
 _ARCS_PER_FIRST_ARC = 24
+_BARRING_RATIO = 8  # A part bars a node if it repels it by this many times the sum of the node's positive costs.
 _WORK_PER_EDGE = 200  # Very roughly, in nanoseconds
 
 
@@ -58,6 +62,33 @@ def _best_move(graph: SignedGraph, parts: Parts, node: int) -> tuple[float, int]
     gain = best_contact - parts.contacts[own] - _MIN_RELATIVE_GAIN * magnitude
     clear_contacts(graph, parts, node)
     return gain, best_part
+
+
+@routine
+def _forced_move(graph: SignedGraph, parts: Parts, node: int) -> tuple[float, int]:
+    """The gain and the part of a move along the node's strongest edge to a part that bars it. The gain is 0 if none."""
+    attraction = 0.0
+    lowest_cost = 0.0
+    for arc in arcs_of(graph, node):
+        attraction += max(graph.costs[graph.edges[arc]], 0.0)
+        lowest_cost = min(graph.costs[graph.edges[arc]], lowest_cost)
+    barring_contact = -_BARRING_RATIO * attraction
+    if lowest_cost >= barring_contact:
+        return 0.0, ALONE
+
+    own = parts.labels[node]
+    add_contacts(graph, parts, node)
+    best_cost = 0.0
+    best_part = own
+    for arc in arcs_of(graph, node):
+        part = parts.labels[graph.others[arc]]
+        cost = graph.costs[graph.edges[arc]]
+        if cost > best_cost and parts.contacts[part] < barring_contact:
+            best_cost = cost
+            best_part = part
+    gain = parts.contacts[best_part] - parts.contacts[own]
+    clear_contacts(graph, parts, node)
+    return gain, np.int64(best_part)  # type: ignore[return-value]
 
 
 @inline
@@ -104,7 +135,9 @@ def _descend(task_counters: Array, graph: SignedGraph, parts: Parts, workspace: 
 
 
 @inline
-def _try_sequence(graph: SignedGraph, parts: Parts, workspace: _Workspace, first: int, max_arcs: int) -> None:
+def _try_sequence(
+    graph: SignedGraph, parts: Parts, workspace: _Workspace, first: int, by_force: bool, max_arcs: int
+) -> None:
     """Move `first` and then the most hopeful candidates, each once, and undo the steps after the best prefix."""
     candidates = workspace.candidates
     hopes = workspace.hopes
@@ -131,7 +164,12 @@ def _try_sequence(graph: SignedGraph, parts: Parts, workspace: _Workspace, first
         if degree_of(graph, node) > arcs_left:
             continue
         arcs_left -= degree_of(graph, node)
-        gain, part = _best_move(graph, parts, node)
+        if by_force and node == first:
+            gain, part = _forced_move(graph, parts, node)
+            if gain == 0:
+                break
+        else:
+            gain, part = _best_move(graph, parts, node)
         if gain < second_hope or gain == -np.inf:
             hopes[node] = gain
             continue
@@ -147,7 +185,10 @@ def _try_sequence(graph: SignedGraph, parts: Parts, workspace: _Workspace, first
             n_kept = n_steps
         for arc in arcs_of(graph, node):
             other = graph.others[arc]
-            rise = _max_rise(graph.costs[graph.edges[arc]], parts.labels[other], old, new)
+            cost = graph.costs[graph.edges[arc]]
+            if by_force and cost < 0 and parts.labels[other] != old and parts.labels[other] != new:
+                continue  # Its hope would be huge, and nearly always false.
+            rise = _max_rise(cost, parts.labels[other], old, new)
             if workspace.is_listed[other]:
                 hopes[other] += rise
             elif rise > 0 and n_candidates < _MAX_CANDIDATES:
@@ -172,7 +213,9 @@ def _move_nodes(
     mean_degree = len(graph.others) // max(len(firsts), 1) + 1
     for node in range(len(firsts)):
         if firsts[node] and not stopped(task_counters):
-            _try_sequence(graph, parts, workspace, node, _ARCS_PER_FIRST_ARC * (degree_of(graph, node) + mean_degree))
+            max_arcs = _ARCS_PER_FIRST_ARC * (degree_of(graph, node) + mean_degree)
+            for by_force in (False, True):
+                _try_sequence(graph, parts, workspace, node, by_force, max_arcs)
 
 
 def move_nodes(graph: SignedGraph, labels: Array, suspects: Array, pool: WorkerPool) -> None:
