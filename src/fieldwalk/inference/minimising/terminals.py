@@ -44,9 +44,7 @@ class _Progress:
             self.energy = energy
         self._bound = max(self._bound, bound)
         search.bound = self._bound + search.model.unary_floor
-        search.proved_optimal = is_proof(
-            self.energy, self._bound, np.append(self._problem.unary, self._problem.weights)
-        )
+        search.proved_optimal = is_proof(self.energy, self._bound, lambda: self._problem.paid_costs(self.labels))
         packed = search.model.site_mask.copy()
         packed[self._is_live] = self.labels
         search.accept(packed, sweeps)

@@ -32,9 +32,12 @@ class Multiway:
         self._caps = np.where(savings > 0, 2 * savings, 1.0)
         self.unary = np.minimum(unary - unary.min(axis=1, keepdims=True), self._caps[:, None])
 
-    def energy(self, labels: Array) -> float:
+    def paid_costs(self, labels: Array) -> Array:
         is_cut = np.not_equal(*labels[self.pairs.T])
-        return float(self.unary[np.arange(self.n_sites), labels].sum() + self.weights @ is_cut)
+        return np.append(self.unary[np.arange(self.n_sites), labels], self.weights[is_cut])
+
+    def energy(self, labels: Array) -> float:
+        return float(self.paid_costs(labels).sum())
 
     def graph(self, levels: Array) -> SignedGraph:
         terminal_costs = levels[:, None] - self.unary

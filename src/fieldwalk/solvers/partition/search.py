@@ -9,12 +9,12 @@ from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.run import Run
 from fieldwalk.solvers.partition.core import Core
 from fieldwalk.solvers.partition.crossover import crossover
-from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, excess_of
+from fieldwalk.solvers.partition.graph import Index, SignedGraph, components, cut_by, excess_of
 from fieldwalk.solvers.partition.multilevel import contract_greedily, move_at_every_level
 from fieldwalk.solvers.partition.packing import pack
 
 # A gap is closed if it is within the bound's rounding, which is relative to the excess. It must also be small beside
-# the median cost, or one huge cost that has to be paid would hide all others.
+# the median of the costs that are paid, or one huge cost that has to be paid would hide all others.
 _CLOSED_GAP = 1e-8
 _CLOSED_GAP_IN_COSTS = 1e-3
 
@@ -48,11 +48,15 @@ def _cap_repulsion(pairs: Array, costs: Array, attractions: Array, capped: Array
     return n_capped
 
 
-def is_proof(excess: float, bound: float, costs: Array) -> bool:
+def is_proof(excess: float, bound: float, paid_costs: Callable[[], Array]) -> bool:
+    """`paid_costs` gives the terms of the excess, among any zeros."""
     gap = excess - bound
     if gap > _CLOSED_GAP * excess:
         return False
-    return gap <= 0 or bool(gap <= _CLOSED_GAP_IN_COSTS * np.median(abs(costs[costs != 0])))
+    if gap <= 0:
+        return True
+    paid = paid_costs()
+    return bool(gap <= _CLOSED_GAP_IN_COSTS * np.quantile(paid[paid > 0], 0.5, method="lower"))
 
 
 class PartitionSearch:
@@ -73,9 +77,13 @@ class PartitionSearch:
         """On the excess."""
         self._core_is_small = True
 
+    def _paid_costs(self) -> Array:
+        costs = self.graph.costs
+        return abs(costs[cut_by(self.graph.pairs, self.labels) == (costs > 0)])
+
     @property
     def is_optimal(self) -> bool:
-        return is_proof(self.excess, self.bound, self.graph.costs)
+        return is_proof(self.excess, self.bound, self._paid_costs)
 
     @property
     def is_over(self) -> bool:
