@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.models.checks import MAX_SITES, check_memory, real_array, whole_number
+from fieldwalk.models.checks import MAX_SITES, check_memory, from_tensor, real_array, whole_number
 from fieldwalk.solvers.partition.graph import Index, components
 
 MAX_EDGES = 2**31 - 1  # Their arcs are numbered in uint32.
@@ -31,22 +31,39 @@ class Problem(NamedTuple):
     n_clusters: int
 
 
+def id_array(ids: ArrayLike, name: str) -> Array:
+    """`ids` as an array, in which no integer of theirs is rounded."""
+    given = np.asanyarray(from_tensor(ids))
+    if given.dtype.kind == "O" or (given.dtype.kind == "f" and isinstance(ids, list | tuple)):
+        # NumPy makes floats of a list whose integers lie on both sides of 2⁶³, and objects of pandas' own integers.
+        objects = np.array(ids, object)
+        if all(isinstance(i, int | np.integer) and 0 <= i < 2**64 for i in objects.flat):
+            return objects.astype(np.uint64)
+    if given.dtype.kind in "OSU":
+        raise ValueError(
+            f"{name} must be an array of whole numbers from 0 to 2^64 - 1, not of {given.dtype}. "
+            "Are they names? Number them with numpy.unique(names, return_inverse=True)"
+        )
+    return real_array(given, name)
+
+
+def is_exactly_whole(ids: Array) -> Array | bool:
+    """A float counts only if it is too small to be another id, rounded."""
+    if ids.dtype.kind != "f":
+        return True
+    return (ids == np.floor(ids)) & (abs(ids) <= 2.0 ** (np.finfo(ids.dtype).nmant + 1))
+
+
 def _check_edges(edges: ArrayLike) -> tuple[Array, int]:
     """The edges, and 1 + the largest id."""
-    ends = real_array(edges, "edges")
+    ends = id_array(edges, "edges")
     if not ends.size:
         return np.zeros((0, 2), np.uint64), 0
     if ends.ndim != 2 or ends.shape[1] != 2:
         raise ValueError(f"edges must have shape (E, 2), not {ends.shape}")
     if len(ends) > MAX_EDGES:
         raise ValueError(f"a multicut may have at most {MAX_EDGES:,} edges, not {len(ends):,}")
-    valid = ends >= 0
-    if ends.dtype.kind == "f":
-        # NumPy makes floats of a list whose integers lie on both sides of 2⁶³.
-        if isinstance(edges, list | tuple) and valid.all() and all(isinstance(i, int) for pair in edges for i in pair):
-            ends = np.array(edges, np.uint64)
-        else:
-            valid &= (ends == np.floor(ends)) & (ends <= 2.0 ** (np.finfo(ends.dtype).nmant + 1))
+    valid = (ends >= 0) & is_exactly_whole(ends)
     if not valid.all():
         edge = int(np.argmin(valid.all(axis=1)))
         raise ValueError(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.panels import Panel, chart
 from fieldwalk.display.result import Displayed
-from fieldwalk.models.checks import real_array
+from fieldwalk.inference.partitioning.inputs import id_array, is_exactly_whole
 
 _PROBABILITY_BINS = 20
 
@@ -75,9 +75,11 @@ class Multicut(Displayed):
         >>> fw.multicut([[7, 2**40], [7, 2**50]], [1, -1]).labels_of([2**40, 2**50, 7, 8]).tolist()
         [0, 1, 0, -1]
         """
-        given = real_array(ids, "ids")
-        if given.dtype.kind not in "iu":
-            raise ValueError(f"ids must be integers, not {given.dtype}")
+        given = id_array(ids, "ids")
+        if not np.all(is_exactly_whole(given)):
+            raise ValueError(f"ids must be whole numbers, held exactly by their type, which is {given.dtype}")
+        if given.dtype.kind == "f":
+            given = given.astype(np.int64)
         if not len(self.nodes):
             return np.full(given.shape, -1, np.int32)
         wanted = given.astype(self.nodes.dtype, copy=False)  # Or NumPy would compare them as floats.
