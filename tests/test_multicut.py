@@ -12,10 +12,12 @@ from scipy import sparse, stats
 
 import fieldwalk as fw
 from fieldwalk.compute.run import Run
+from fieldwalk.io.edge_lists import read_edges
 from fieldwalk.mcmc.kernels import partitions as chain
 from fieldwalk.solvers.partition import search
 from fieldwalk.solvers.partition.crossover import crossover
 from fieldwalk.solvers.partition.graph import Index, contract
+from fieldwalk.solvers.partition.moves import move_nodes
 from fieldwalk.solvers.partition.multilevel import contract_greedily, move_at_every_level
 from fieldwalk.solvers.partition.packing import pack
 
@@ -194,9 +196,20 @@ def test_infinite_and_huge_costs_hold_on_a_large_graph():
 def test_a_huge_cost_that_must_be_paid_hides_no_gap():
     edges, costs = lattice(12)
     alone = fw.multicut(edges, costs)
-    best = fw.multicut(np.vstack([edges, np.add(TRIANGLE, 144)]), np.append(costs, [1e10, 1e10, -2e10]))
-    assert alone.stopped == best.stopped == "converged"
-    assert best.lower_bound < best.energy - 0.1
+    for n_must_links in (0, 2 * len(edges)):  # With many, the median cost is huge too.
+        chain_of_links = 147 + np.arange(n_must_links)[:, None] + [0, 1]
+        all_edges = np.vstack([edges, np.add(TRIANGLE, 144), chain_of_links])
+        best = fw.multicut(all_edges, np.concatenate([costs, [1e10, 1e10, -2e10], np.full(n_must_links, 1e10)]))
+        assert alone.stopped == best.stopped == "converged"
+        assert best.lower_bound < best.energy - 0.1
+
+
+def test_moves_swap_nodes_that_must_be_apart():
+    """Two records of each of two sources are matched the wrong way round."""
+    graph = graph_of([[0, 1], [2, 3], [0, 2], [1, 3], [0, 3], [1, 2]], [-1e4, -1e4, 5, 1, 4, 4])
+    labels = np.array([0, 1, 0, 1], Index)
+    move_nodes(graph, labels, np.ones(4, bool), new_run().pool)
+    assert labels[0] == labels[3] != labels[1] == labels[2]
 
 
 def test_a_hub_takes_all_of_its_followers():
@@ -227,6 +240,9 @@ def test_nodes_without_edges_and_large_ids():
         assert best.nodes.tolist() == ids and best.labels.tolist() == [0, 0, 1]
         assert best.labels_of(np.array([ids[::-1]], np.uint64)).tolist() == [[1, 0, 0]]
         assert best.labels_of([7, 8, -1]).tolist() == [0, -1, -1]
+        assert best.labels_of(ids).tolist() == [0, 0, 1] and best.labels_of([]).shape == (0,)
+        with pytest.raises(ValueError, match="held exactly"):
+            best.labels_of(np.array(ids, float))
 
 
 @pytest.mark.parametrize(
@@ -237,6 +253,7 @@ def test_nodes_without_edges_and_large_ids():
         ([[0, 1], [0, 1.5]], 1, {}, "edge 1 is"),
         ([[0, 2.0**60]], 1, {}, "held exactly"),
         ([[0.5, 2**63]], 1, {}, "edge 0 is"),
+        ([["anna", "ben"]], 1, {}, "Number them"),
         (TRIANGLE, [1, 2], {}, r"shape \(3,\)"),
         (TRIANGLE, [1, np.nan, 2], {}, "edge 1 has nan"),
         (TRIANGLE, [1, 1e308, 2], {}, "edge 1 has 1e"),
@@ -389,3 +406,44 @@ def test_the_command_reads_edge_lists_and_writes_tables(tmp_path, in_a_scratch_f
     np.savez("other.npz", edges=TRIANGLE)
     assert "two nodes and a cost on each line" in refusal("multicut", "short.txt")
     assert "the arrays edges and costs" in refusal("multicut", "other.npz")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeff"u","v","cost"\r\n"0","1","3.5"\r\n"1","2","-2"\r\n',
+        "Von;Nach;Kosten\n0;1;3,5\n;;\n1;2;-2\n",
+        "0,1,3.5,,\n  \n1, 2, -2,, # Apart\n,,,,\n",
+        "first node\tsecond node\tcost, in nats\n0\t1\t3.5\n1\t2\t-2\n",
+        f"# From numpy.savetxt\n{0:.18e} {1:.18e} 3.5\n1.0 2.0 -2\n",
+    ],
+)
+def test_edge_lists_are_read_as_people_save_them(text, tmp_path):
+    (tmp_path / "round.txt").write_text("1e+05 1.2e+08 1\n")
+    assert read_edges(tmp_path / "round.txt")[0].tolist() == [[100_000, 120_000_000]]
+    (tmp_path / "edges.csv").write_bytes(text.encode())
+    edges, costs = read_edges(tmp_path / "edges.csv")
+    assert edges.tolist() == [[0, 1], [1, 2]] and costs.tolist() == [3.5, -2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1,3\n#N/A,2,1\n", "line 2.*#N/A"),
+        ("#REF!,2,1\n0,1,3\n", "line 1.*#REF!"),
+        ("NaN,2,1\n0,1,3\n", "line 1.*NaN"),
+        ("u,v,cost\n0,8.64691E+17,3\n", "line 2.*rounded"),
+        ("0,1.23457E+11,3\n", "rounded"),
+        ("0,1.5,3\n", "whole number"),
+        ("0,-1,3\n", "whole number"),
+        ("0,1,nan\n", "line 1"),
+        ("0,1,\n", "2 values"),
+        (",u,v,cost\n0,0,1,3\n", "4 values"),
+        ("Weight,u,v\n3,0,1\n", "last column"),
+        ("", "empty"),
+    ],
+)
+def test_a_doubtful_line_is_named_and_never_skipped(text, message, tmp_path):
+    (tmp_path / "edges.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_edges(tmp_path / "edges.csv")
