@@ -28,7 +28,7 @@ class Region:
     label : int
         Its number in `labels`.
     family : {"flat", "shading", "texture", "clutter"}
-        The kind of model that explains it best. A raster's regions are all "flat".
+        The kind of model that explains it best. A raster's regions are "flat", or "shading" if they slope.
     area : int
         In pixels with data.
     colour : float or list of float

@@ -19,6 +19,7 @@ class RasterPartition:
     labels: Array
     bands: Array
     usable: Array
+    families: list[str]
 
     @classmethod
     def of(cls, posterior: RasterPosterior, regions: Array, bands: Array, wanted: Array) -> "RasterPartition":
@@ -30,12 +31,9 @@ class RasterPartition:
             nearest = ndimage.distance_transform_edt(~usable, return_distances=False, return_indices=True)
             atoms = np.where(wanted, atoms[tuple(nearest)], atoms)
             areas = np.bincount(atoms[atoms >= 0])
-        ranks = np.argsort(np.argsort(-np.bincount(regions, areas), kind="stable"))
-        return cls(renamed(atoms, ranks[regions].astype(np.int32)), bands, usable)
-
-    @cached_property
-    def families(self) -> list[str]:
-        return ["flat"] * (self.labels.max() + 1)
+        order = np.argsort(-np.bincount(regions, areas), kind="stable")
+        families = np.where(posterior.sloping(regions)[order], "shading", "flat").tolist()
+        return cls(renamed(atoms, np.argsort(order)[regions].astype(np.int32)), bands, usable, families)
 
     def _means(self, values: Array) -> Array:
         sums = statistics(values, self.usable.astype(np.float32), self.labels)

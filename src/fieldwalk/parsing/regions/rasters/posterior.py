@@ -21,6 +21,7 @@ from fieldwalk.parsing.regions.rasters.merging import Adjacency, connected, cros
 from fieldwalk.parsing.regions.rasters.noise import Whitening, estimate_noise
 from fieldwalk.parsing.regions.rasters.pixels import ATOM_SCALE, MIN_AREA, renamed, tile_atoms
 from fieldwalk.parsing.regions.rasters.steps import weighed
+from fieldwalk.parsing.regions.rasters.trends import Moments, energies, joined_by_planes, position_products
 from fieldwalk.parsing.regions.region_posterior import Sampled
 
 _SPREAD = 0.3  # Of the scale's logarithm. It stands for doubt about the noise, whose variance it multiplies.
@@ -40,6 +41,7 @@ class RasterEvidence:
     graph: Adjacency
     levels: Array
     """The scale above which each border would go, if its atoms were regions."""
+    moments: Moments
     prices: RasterPrices
     spread = _SPREAD
 
@@ -87,26 +89,29 @@ def _find_atoms(
     prices = whitening.prices
     faces = np.empty((usable.ndim, *usable.shape), np.float32)
 
-    def merge_tile(tile: Tile) -> tuple[Array, Array]:
+    def merge_tile(tile: Tile) -> tuple[Array, Moments]:
         if run.overdue():
             raise OutOfTime
         components = whitening.components(bands[tile.window])
         pixels = weighed(components, usable[tile.window], prices, whitening.mean_step, spacing).inside(tile.inner)
         faces[:, *tile.core] = pixels.faces
         # A speck is kept for now, since it may be the corner of a field in the next tile.
-        return tile_atoms(pixels, prices, spacing, scale, min_area=0)
+        labels, sums = tile_atoms(pixels, prices, spacing, scale, min_area=0)
+        return labels, Moments(sums, position_products(pixels, labels, tile.core))
 
     side = tile_side(usable.shape, 0, _TILE_PIXELS[usable.ndim])
     with_data = [tile for tile in tiles(usable.shape, side, 1) if usable[tile.core].any()]
     found = run.pool.map(merge_tile, with_data)
     atoms = np.full(usable.shape, -1, np.int32)
     count = 0
-    for tile, (labels, sums) in zip(with_data, found):
+    for tile, (labels, moments) in zip(with_data, found):
         np.add(labels, count, out=atoms[tile.core], where=labels >= 0)
-        count += len(sums)
-    graph = Adjacency(np.concatenate([sums for _, sums in found]), *crossings(atoms, faces))
+        count += len(moments.sums)
+    moments = Moments(*map(np.concatenate, zip(*(moments for _, moments in found))))
+    graph = Adjacency(moments.sums, *crossings(atoms, faces))
     whole = merged(graph, prices, ATOM_SCALE * scale, MIN_AREA)
-    return renamed(atoms, whole.regions), RasterEvidence(whole.graph, whole.levels, prices)
+    evidence = RasterEvidence(whole.graph, whole.levels, moments.grouped(whole.regions), prices)
+    return renamed(atoms, whole.regions), evidence
 
 
 class RasterPosterior(Sampled):
@@ -114,6 +119,7 @@ class RasterPosterior(Sampled):
 
     def __init__(self, bands: Array, usable: Array, spacing: Sequence[float], scale: float, run: Run) -> None:
         self._scale = scale
+        self._run = run
         run.report("measuring the noise", 0.0)
         self.whitening = estimate_noise(bands, usable, spacing, run)
         run.report("merging pixels", 0.1)
@@ -123,12 +129,19 @@ class RasterPosterior(Sampled):
         run.report("sampling regions", 0.8)
         effort = np.clip(_FULL_EFFORT_ATOMS / len(self.areas), _MIN_EFFORT, 1)
         self.samples = draw_partitions(self.evidence, scale, run, effort)
-        pairs = self.evidence.graph.pairs
-        self.borders = RasterBorders(self.atoms, pairs, border_shares(pairs, self.samples))
         self.best = self.consensus(self.samples)
+        pairs = self.evidence.graph.pairs
+        first, second = self.best[pairs.T]
+        on_a_plane = (first == second) & self.sloping(self.best)[first]  # The samples cut it into strips.
+        self.borders = RasterBorders(self.atoms, pairs, border_shares(pairs, self.samples) * ~on_a_plane)
+
+    def sloping(self, regions: Array) -> Array:
+        """From each atom's region, whether each region is better described by a plane than by one mean."""
+        flat, plane = energies(self.evidence.moments.grouped(regions), self.evidence.prices.at(self._scale))
+        return plane < flat
 
     def consensus(self, samples: Array) -> Array:
-        """The borders that samples agree on stay or go, and greedy merging settles the rest.
+        """The borders that samples agree on stay or go, and greedy merging settles the rest. Then planes join strips.
 
         A plain vote would join two regions through any atom that they dispute.
         """
@@ -137,4 +150,8 @@ class RasterPosterior(Sampled):
         cores = connected(len(sums), pairs, shares < _AGREED)
         in_doubt = shares <= 1 - _AGREED
         graph = Adjacency(totals(cores, sums, cores.max() + 1), cores[pairs[in_doubt]], lengths[in_doubt])
-        return merged(graph, self.evidence.prices, self._scale).regions[cores]
+        regions = merged(graph, self.evidence.prices, self._scale).regions[cores]
+        moments = self.evidence.moments.grouped(regions)
+        graph = Adjacency(moments.sums, regions[pairs], lengths)
+        prices = self.evidence.prices.at(self._scale)
+        return joined_by_planes(graph, moments.products, prices, self._run.overdue)[regions]
