@@ -54,6 +54,12 @@ def valid_pixels(
     if values.dtype.kind == "f" and np.isnan(values.min()):
         valid &= ~pixels_with(np.isnan(values))
     if not valid.any():
+        missing = np.isnan(values)
+        if isinstance(image, np.ma.MaskedArray):
+            missing |= channels_last(np.ma.getmaskarray(image), name, ndim, channel_axis)
+        empty = np.flatnonzero(missing.reshape(valid.size, -1).all(axis=0))
+        if 0 < len(empty) < values.shape[-1]:
+            raise ValueError(f"{name} has no data in band {empty[0]}, counting from 0; leave that band out")
         raise ValueError(f"{name} has no data: every pixel is masked or NaN")
     return valid
 
