@@ -7,21 +7,18 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.tiling import Window
+from fieldwalk.tasks.axes import is_continuous, lines_along
 
 MAX_CLASSES = 1024
 
 _FEW_CLASSES = 4  # An axis this short is not taken for a spatial one.
 _MAX_UNNORMALISED_CLASSES = 16  # More probabilities than this that do not sum to anything may be a volume's slices.
 _MIN_SIDE_OVER_CLASSES = 4  # Size alone puts the classes first only if the picture's sides are this much longer.
-_MIN_CONTINUOUS_LENGTH = 8
-_CONTINUITY = 0.5  # Along a spatial axis, neighbours' squared differences are under this share of distant ones'.
 # The variance of the sum along an axis, over what it would be for unrelated planes. Classes exclude each other, so
 # theirs is lower. A volume's slices agree, so theirs is far higher.
 _COMPETING, _AGREEING = 0.7, 1.4
 _SUM_TOLERANCE = 0.02
 _MIN_ENLARGEMENT = 1.5  # A guide that is only a little larger than the scores is a mistake, not a network's stride.
-_PROBE_LINES = 12  # Along each other axis
-_PROBE_BLOCKS = 5
 
 
 class Axes(NamedTuple):
@@ -59,26 +56,12 @@ def checked_axis(axis: Any, name: str, shape: Sequence[int]) -> int:
     return int(axis) % len(shape)
 
 
-def _lines_along(scores: Any, axis: int) -> Array:
-    """Some whole lines of the scores along an axis, one in each row, without those that have no data."""
-    if isinstance(scores, np.ndarray):
-        indices = [[slice(size // (2 * _PROBE_LINES), None, size // _PROBE_LINES + 1) for size in scores.shape]]
-    else:  # Few chunks of an array on disk are read.
-        corners = np.linspace(0, np.subtract(scores.shape, _PROBE_LINES).clip(0), _PROBE_BLOCKS + 2)[1:-1].astype(int)
-        indices = [[slice(start, start + _PROBE_LINES) for start in corner] for corner in corners.tolist()]
-    length = min(scores.shape[axis], MAX_CLASSES)
-    parts = [np.asanyarray(scores[(*index[:axis], slice(length), *index[axis + 1 :])]) for index in indices]
-    lines = np.concatenate([np.moveaxis(np.ma.filled(part.astype(float), np.nan), axis, -1) for part in parts])
-    lines = lines.reshape(-1, length)
-    return lines[np.isfinite(lines).all(axis=1) & (abs(lines) < 1e30).all(axis=1) & lines.any(axis=1)]
-
-
 def summing_axis(scores: Any, axes: list[int]) -> int | None:
     """The axis along which probabilities sum to 1, or else the only one along which they sum to a constant."""
     totals = {}
     for axis in axes[::-1]:
         if 2 <= scores.shape[axis] <= MAX_CLASSES:
-            lines = _lines_along(scores, axis)
+            lines = lines_along(scores, axis)
             sums = lines[(lines >= 0).all(axis=1)].sum(axis=1)
             if len(sums) and np.ptp(sums) <= 2 * _SUM_TOLERANCE * sums.mean():
                 totals[axis] = sums.mean(), len(sums) > 1 and np.ptp(lines, axis=0).max() > 0.1 * sums.mean()
@@ -87,20 +70,9 @@ def summing_axis(scores: Any, axes: list[int]) -> int | None:
     return normalised[0] if normalised else varied[0] if len(varied) == 1 else None
 
 
-def _is_continuous(scores: Any, axis: int) -> bool:
-    """Whether neighbours along an axis are alike, as pixels are and classes are not."""
-    if scores.shape[axis] < _MIN_CONTINUOUS_LENGTH:
-        return False
-    lines = _lines_along(scores, axis)
-    half = lines.shape[1] // 2
-    near = np.square(np.diff(lines)).sum() / (lines.shape[1] - 1)
-    far = np.square(lines[:, half:] - lines[:, :-half]).sum() / (lines.shape[1] - half)
-    return bool(near < _CONTINUITY * far)
-
-
 def _may_be_classes(scores: Any, axis: int) -> bool:
     """Whether the planes along an axis are unlike a volume's slices or a batch's pictures."""
-    lines = _lines_along(scores, axis)
+    lines = lines_along(scores, axis)
     if len(lines) < 2:
         return False
     unusual_batch = scores.shape[axis] <= _FEW_CLASSES or scores.shape[axis] == max(scores.shape)
@@ -156,7 +128,7 @@ def _by_size(scores: Any, axes: list[int], unnormalised: bool, flat: bool) -> in
     last = axes[-1]
     if sizes[last] <= _FEW_CLASSES:
         return last
-    continuous = {axis: _is_continuous(scores, axis) for axis in axes}
+    continuous = {axis: is_continuous(scores, axis) for axis in axes}
     shortest = sizes[last] <= min((sizes[axis] for axis in axes[:-1] if sizes[axis] > 1), default=0)
     if sizes[first] == 1 and (continuous[last] or unnormalised or not shortest):
         return first
@@ -176,7 +148,7 @@ def _is_table(scores: Any, pixels: int, classes: int) -> bool:
     """Whether probabilities are a row for each pixel, as scikit-learn gives them."""
     if not 2 <= scores.shape[classes] < min(scores.shape[pixels] / _MIN_SIDE_OVER_CLASSES, MAX_CLASSES):
         return False
-    sums = _lines_along(scores, classes).sum(axis=1)
+    sums = lines_along(scores, classes).sum(axis=1)
     return len(sums) > 1 and np.allclose(sums, 1, atol=_SUM_TOLERANCE)
 
 
