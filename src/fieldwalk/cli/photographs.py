@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import fieldwalk as fw
 from fieldwalk.cli.images import ChannelAxis, Labels, Mask, Spacing
-from fieldwalk.cli.job import Job, Outcome
+from fieldwalk.cli.job import Job, Outcome, numbers
 from fieldwalk.io.suffixes import EXACT, LABELS, PICTURES, QUANTITIES
 
 if TYPE_CHECKING:
@@ -48,6 +48,20 @@ def _may_hide_alpha(raster: "Raster") -> bool:
     return raster.family == "array" and raster.axes_guessed and raster.bands in (2, 4)
 
 
+def _read_any_bands(path: Path, channel_axis: str | None, spacing: str | None) -> "Raster":
+    """A picture or a volume. Axes that the file does not name are read as in a call."""
+    from fieldwalk.io.axes import as_picture, states_all_axes
+    from fieldwalk.io.images import open_raster
+    from fieldwalk.io.raster import BANDS
+    from fieldwalk.tasks.axes import image_axes
+
+    stored = open_raster(path).read()
+    if not (channel_axis or states_all_axes(stored) or BANDS in stored.axes):
+        axis = image_axes(stored.values, None, spacing=numbers(spacing, "--spacing"))[1]
+        channel_axis = str(axis)
+    return as_picture(stored, channel_axis).with_rows_first()
+
+
 def _photograph_pixels(raster: "Raster") -> Any:
     """Grey or RGB, with any opacity as a last channel."""
     import numpy as np
@@ -64,9 +78,9 @@ def _photograph_pixels(raster: "Raster") -> Any:
 
 
 def _is_measured(raster: "Raster") -> bool:
-    """Whether a file holds measurements, and not a photograph: by its shape, its place or its format."""
+    """Whether a file holds measurements, and not a photograph: by its axes, its place or its format."""
     is_scientific = raster.place is not None or raster.family in _SCIENTIFIC_FAMILIES
-    return is_scientific or len(raster.shape) != 2 or raster.bands not in (1, 3)
+    return is_scientific or len(raster.shape) != 2
 
 
 def _has_transparency(raster: "Raster") -> bool:
@@ -137,19 +151,22 @@ def segment(
     """Divide a photograph, a raster or a volume into regions."""
     import numpy as np
 
-    from fieldwalk.cli.rasters import pixel_lengths, read_picture, valid_pixels
+    from fieldwalk.cli.rasters import pixel_lengths, valid_pixels
     from fieldwalk.io import results
     from fieldwalk.io.polygons import POLYGONS, georeference, write_polygons
-    from fieldwalk.tasks.images import looks_like_opacity
+    from fieldwalk.tasks.segment.kinds import has_alpha
 
     maps = (output, LABELS), (alternatives, EXACT), (boundaries, QUANTITIES)
     job.check_paths([image, mask], *maps, (polygons, POLYGONS), (synthesis, PICTURES))
-    raster = read_picture(image, channel_axis).with_rows_first()
-    if _may_hide_alpha(raster) and kind != "raster":  # As in a call
-        is_alpha = kind == "photograph" or looks_like_opacity(raster.values[..., -1][raster.valid])
-        raster = replace(raster, has_alpha=is_alpha)
+    raster = _read_any_bands(image, channel_axis, spacing)
+    if kind == "auto" and (spacing or _is_measured(raster)):
+        kind = "raster"
+    if kind == "photograph" and _may_hide_alpha(raster):
+        raster = replace(raster, has_alpha=True)
     if kind == "auto":
-        kind = "raster" if spacing or _is_measured(raster) else "photograph"
+        if raster.bands in (2, 4) and not raster.has_alpha and raster.valid.any():  # As in a call
+            raster = replace(raster, has_alpha=has_alpha(raster.values, raster.valid))
+        kind = "photograph" if raster.bands in (1, 3) else "raster"
     for path, _ in maps:
         results.check_holds(path, raster)
     place = georeference(raster) if polygons else {}

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.run import Run
+from fieldwalk.tasks.axes import image_axes
 from fieldwalk.tasks.images import unmasked
 from fieldwalk.tasks.segment.from_photograph import photograph_regions
 from fieldwalk.tasks.segment.from_raster import raster_regions
-from fieldwalk.tasks.segment.kinds import is_photograph, spatial_axes
+from fieldwalk.tasks.segment.kinds import is_photograph
 from fieldwalk.tasks.segment.options import check_options
 from fieldwalk.tasks.segment.result import Alternative, Segmentation
 
@@ -52,15 +53,15 @@ def segment(
         How many distinct solutions to keep. The first does not depend on it.
     kind : {"auto", "photograph", "raster"}
         "auto" takes a 2D image without `spacing` for a photograph if it is grey or RGB. It may have alpha, which is a
-        second or fourth band that is nearly all clear or opaque. Say "raster" for a map or scan of one or three bands.
+        second or fourth band without noise. Say "raster" for a map or scan of one or three bands.
     cues : {"learned", "classic"}
         Whether a photograph's edges come from a network trained on the Berkeley data, whose terms are non-commercial,
         or from filters. A raster never uses the network.
     spacing : sequence of float, optional
         The size of a raster's pixel along each axis.
     channel_axis : int, optional
-        Where the bands are. Without it, an array of three axes is a volume if the last is longer than 4, unless `mask`
-        or `spacing` says otherwise.
+        Where the bands are. Without it, bands are told from slices by `mask`, `spacing`, the shape or the values, and
+        an array that leaves this in doubt is refused.
     seed, threads, time_limit, progress
         As in `minimize`.
 
@@ -96,7 +97,7 @@ def segment(
     count = check_options(solutions=solutions, cues=cues, scale=scale)
     with Run("segmenting", time_limit, seed, threads, progress) as run:
         image = image if isinstance(image, np.ma.MaskedArray) else unmasked(image, "image")
-        ndim = spatial_axes(image.shape, mask, spacing, channel_axis)
+        ndim, channel_axis = image_axes(image, channel_axis, mask, spacing)
         if is_photograph(image, mask, ndim, spacing, channel_axis, kind):
             found = photograph_regions(image, mask, channel_axis, scale, count, cues == "learned", run)
         else:
