@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+import tifffile
 from commands import read, refusal, run
 from matplotlib.figure import Figure
 from mosaics import cells, mosaic, noise, purity
 from PIL import Image
 from rasterio.enums import ColorInterp
 from scipy import ndimage
+from skimage import data as samples
 from skimage import measure, segmentation
 from small_files import PICTURE
 
@@ -32,6 +34,9 @@ from fieldwalk.parsing.regions.rasters.competition import competed
 from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices, statistics
 from fieldwalk.parsing.regions.rasters.merging import Adjacency, Merged, connected, crossings, merged
 from fieldwalk.parsing.regions.rasters.noise import estimate_noise
+from fieldwalk.parsing.regions.rasters.steps import Pixels
+from fieldwalk.parsing.regions.rasters.trends import Moments, energies, position_products
+from fieldwalk.tasks.axes import image_axes
 from fieldwalk.tasks.reconstruct import call as reconstructing
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
@@ -131,7 +136,37 @@ def test_competition_puts_a_border_on_its_edge_and_leaves_those_within_a_region(
     assert np.array_equal(moved, np.digitize(columns, [2, 5]))
 
 
+def test_a_plane_has_the_energy_of_its_least_squares_residuals():
+    positions = np.mgrid[9000:9006, 20:27, 5:10]
+    values = noise((6, 7, 5), 2) + np.float32(positions[1, ..., None] * [0.5, -1])
+    labels = np.int32(positions[2] > 6)
+    weights = np.ones(labels.shape, np.float32)
+    products = position_products(Pixels(values, weights, None, 0), labels, np.s_[9000:9006, 20:27, 5:10])
+    plane = energies(Moments(statistics(values, weights, labels), products), PRICES)[1][1]
+    own = labels == 1
+    residual = np.linalg.lstsq(np.vstack([weights[own], positions[:, own]]).T, values[own].astype(float))[1].sum()
+    count = (own.sum() - 1) * PRICES.values_per_pixel
+    misfit = (4 + count) / 2 * np.log((4 + residual) / (4 + count)) + count / 2
+    assert plane == pytest.approx(misfit + 4 * (PRICES.region + PRICES.log_area * np.log(1 + own.sum())), abs=0.2)
+
+
 # The model
+
+
+@pytest.mark.parametrize("shape", [(90, 120), (20, 30, 40)])
+def test_a_ramp_is_one_region_and_what_lies_on_it_is_another(shape, monkeypatch):
+    monkeypatch.setattr(posterior, "_TILE_PIXELS", {2: 64**2, 3: 24**3})
+    truth = np.zeros(shape, int)
+    truth[..., 8:14, 8:14] = 1
+    result = raster(noise(shape, 1) + (8 * np.indices(shape)[-1] / shape[-1] + 7 * truth)[..., None])
+    assert [region.family for region in result.regions] == ["shading", "flat"]
+    assert covering(result.labels, truth) > 0.995
+    assert not result.boundary_probability[..., 20:].any()
+
+
+def test_steps_are_not_a_ramp():
+    truth = np.indices((60, 120))[1] // 20
+    assert covering(raster(noise(truth.shape, 1) + 3 * truth[..., None]).labels, truth) > 0.98
 
 
 @pytest.mark.parametrize("blur", [0, 1])
@@ -258,6 +293,59 @@ def test_volumes():
     assert fw.segment(volume[..., 0], mask=np.ones((20, 24))).labels.shape == (20, 24)
 
 
+def test_bands_are_told_from_slices_or_else_refused():
+    bands = mosaic(cells((96, 96), 30), 8, 4)
+    spectra = ndimage.gaussian_filter1d(mosaic(cells((64, 64), 20), 80, 6), 2) + 10 * np.sin(np.arange(80))
+    volume = mosaic(cells((30, 64, 64), 60), 1, 4)[..., 0]
+    for image, expected in (
+        (bands, (2, -1)),
+        (bands.T, (2, 0)),
+        (bands.T[:3], (2, 0)),
+        (spectra, (2, -1)),
+        (np.ma.masked_greater(spectra.T, 20), (2, 0)),
+        (volume, (3, None)),
+        (volume.T, (3, None)),
+        (np.stack([volume, volume]), (3, 0)),
+    ):
+        assert image_axes(image, None) == expected
+    assert np.array_equal(fw.segment(np.moveaxis(bands, -1, 0)).labels, raster(bands).labels)
+
+    alike = bands[..., :1] + noise((96, 96), 6)  # A thin slab, or bands that say the same
+    for image in (alike, alike.T, noise((64, 64), 8), np.zeros((30, 2, 64, 64))):
+        with pytest.raises(ValueError, match=r"not clear.*channel_axis"):
+            fw.segment(image)
+    assert image_axes(alike.T, None, mask=np.ones((96, 96))) == (2, 0)
+    assert image_axes(alike, None, spacing=(1, 1)) == (2, -1)
+    assert image_axes(alike, None, spacing=(1, 1, 1)) == image_axes(alike, None, mask=alike) == (3, None)
+
+    np.save("bands.npy", bands.T)
+    np.save("alike.npy", alike)
+    assert run("segment", "bands.npy", "-o", "l.npy")["shape"] == [96, 96]
+    assert "not clear" in refusal("segment", "alike.npy", "-o", "l.npy")
+    assert run("segment", "alike.npy", "-o", "l.npy", "--spacing", "1,1,1")["shape"] == [96, 96, 6]
+
+
+def test_real_cubes_are_never_volumes_and_real_scans_are(data):
+    for name in ("pines", "sentinel"):
+        cube = np.load(data / "real" / f"{name}.npz")["cube"]
+        assert (image_axes(cube, None), image_axes(cube.T, None)) == ((2, -1), (2, 0))
+    for name, scan in np.load(data / "real" / "hippocampus.npz").items():
+        assert name.startswith("truth") or image_axes(scan, None) == (3, None)
+
+
+def test_soft_alpha_makes_a_photograph_and_textured_alpha_a_warning():
+    rgb = samples.coffee()[::8, ::8]
+    rows, columns = np.indices(rgb.shape[:2])
+    for alpha in (columns / 150, np.exp(-((rows - 25) ** 2 + (columns - 37) ** 2) / 900), (columns // 20 + 1) / 4):
+        rgba = np.dstack([rgb, np.uint8(np.rint(255 * alpha))])
+        expected = fw.segment(rgba, kind="photograph").labels
+        assert np.array_equal(fw.segment(rgba).labels, expected)
+    tifffile.imwrite("in.tif", rgba)
+    assert run("segment", "in.tif", "-o", "l.npy")["kind"] == "photograph"
+    with pytest.warns(UserWarning, match='kind="photograph" if it is alpha'):
+        fw.segment(np.dstack([rgb, 255 - rgb[..., 2]]))
+
+
 def test_a_border_between_thick_slices_costs_less():
     truth = np.indices((8, 40, 40))[0] // 4
     volume = noise(truth.shape, 1)[..., 0] + truth
@@ -326,7 +414,8 @@ def test_a_time_limit_gives_a_coarser_answer_and_otherwise_changes_nothing():
         (CUBE[..., 0], {"spacing": (1, 1), "kind": "photograph"}, "spacing"),
         (CUBE, {"channel_axis": 3}, "channel_axis"),
         (CUBE, {"mask": np.ones((3, 3))}, "mask must have the shape"),
-        (np.full((4, 4, 5), np.inf), {}, "inf at pixel"),
+        (np.full((4, 4, 5), np.inf), {"channel_axis": -1}, "inf at pixel"),
+        (CUBE * [1, 1, np.nan, 1, 1, 1], {"channel_axis": -1}, "no data in band 2"),
         (np.zeros((2,) * 5), {}, "spatial axes"),
     ],
 )
