@@ -38,6 +38,7 @@ from fieldwalk.parsing.regions.rasters.steps import Pixels
 from fieldwalk.parsing.regions.rasters.trends import Moments, energies, position_products
 from fieldwalk.tasks.axes import image_axes
 from fieldwalk.tasks.reconstruct import call as reconstructing
+from fieldwalk.tasks.segment.kinds import has_alpha
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -340,6 +341,9 @@ def test_soft_alpha_makes_a_photograph_and_textured_alpha_a_warning():
         rgba = np.dstack([rgb, np.uint8(np.rint(255 * alpha))])
         expected = fw.segment(rgba, kind="photograph").labels
         assert np.array_equal(fw.segment(rgba).labels, expected)
+    spoiled = rgba / 255
+    spoiled[3, 3, 3] = -9999
+    assert has_alpha(spoiled, np.ones(rows.shape, bool))
     tifffile.imwrite("in.tif", rgba)
     assert run("segment", "in.tif", "-o", "l.npy")["kind"] == "photograph"
     with pytest.warns(UserWarning, match='kind="photograph" if it is alpha'):

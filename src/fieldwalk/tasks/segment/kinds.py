@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.tasks.images import channels_last, full_scale, looks_like_opacity, unmasked, valid_pixels
+from fieldwalk.imaging.ranges import robust_range
+from fieldwalk.tasks.images import channels_last, check_finite, full_scale, looks_like_opacity, unmasked, valid_pixels
 
 _BYTE = 255
 _PROBE_LINES = 64
@@ -23,7 +24,7 @@ def _is_noiseless(bands: Array, valid: Array) -> bool:
     for axis in (0, 1):
         stride = valid.shape[axis] // _PROBE_LINES + 1
         lines = bands.swapaxes(0, axis)[::stride].astype(float)
-        lines[~valid.swapaxes(0, axis)[::stride] | np.isinf(lines).any(axis=-1)] = np.nan
+        lines[~valid.swapaxes(0, axis)[::stride]] = np.nan
         bends.append(abs(np.diff(lines, 2, axis=1)).reshape(-1, bands.shape[-1]))
     known = np.concatenate(bends)
     known = known[np.isfinite(known).all(axis=1)]
@@ -39,17 +40,18 @@ def has_alpha(bands: Array, valid: Array) -> bool:
 
     It warns of a band that could be either.
     """
-    last = bands[..., -1][valid]
-    if looks_like_opacity(last):
+    if looks_like_opacity(bands[..., -1][valid]):
         return True
+    check_finite(bands, "image", valid)
+    low, high = robust_range(np.ascontiguousarray(bands[..., -1]), valid)
     white = full_scale(bands, valid)
     if bands.dtype.kind == "f" and _BYTE / 2 < bands[valid].max() <= _BYTE:  # Bytes that were made floats
         white = _BYTE
-    if last.min() < 0 or not _FAINTEST * white <= last.max() <= white:
+    if low < 0 or not _FAINTEST * white <= high <= white:
         return False
     if _is_noiseless(bands, valid):
         return True
-    if last.max() >= _NEARLY_OPAQUE * white:
+    if high >= _NEARLY_OPAQUE * white:
         warnings.warn(
             f"the last of the image's {bands.shape[-1]} bands has noise or texture, so it is taken for a measurement; "
             'pass kind="photograph" if it is alpha, or kind="raster" if not',
