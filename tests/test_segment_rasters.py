@@ -326,6 +326,12 @@ def test_bands_are_told_from_slices_or_else_refused():
     assert run("segment", "alike.npy", "-o", "l.npy", "--spacing", "1,1,1")["shape"] == [96, 96, 6]
 
 
+def test_fibres_and_layers_are_volumes_though_their_slices_have_the_same_edges():
+    z, y, x = np.indices((24, 48, 48))
+    for truth in (np.hypot(y - 24, x - 24) < 14, z // 8, z // 12 + 2 * (y // 24) + 4 * (x // 24)):
+        assert image_axes(truth + np.random.default_rng(0).normal(0, 0.2, truth.shape), None) == (3, None)
+
+
 def test_real_cubes_are_never_volumes_and_real_scans_are(data):
     for name in ("pines", "sentinel"):
         cube = np.load(data / "real" / f"{name}.npz")["cube"]

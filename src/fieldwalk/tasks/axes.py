@@ -28,6 +28,10 @@ _MIN_BANDS_LIKENESS, _MAX_SLICES_LIKENESS = 0.5, 0.6
 _MIN_BANDS_COMMON, _MAX_SLICES_COMMON = 0.5, 0.25
 _JUMP = 4  # The squared step between planes, over that between blocks in a plane, that even thick slices stay under
 _THIN = 4  # An axis is as short as bands usually are if the others are this much longer.
+_REPEAT_LAGS = 8  # Planes this share of an axis apart are compared, to see whether they repeat.
+_REPEAT = 2  # In the noise's own squared step
+_MEDIAN_SQUARE = 0.455  # Of a standard normal variable
+_MIN_LAYERED_LENGTH = 16
 
 
 def lines_along(array: Any, axis: int) -> Array:
@@ -83,18 +87,29 @@ def _edge_likeness(steps: Array) -> float:
     return float((edges @ edges.T)[np.triu_indices(_GROUPS, 1)].mean())
 
 
+def _repeats(blocks: Array, steps: Array) -> bool:
+    """Whether most planes differ only by noise from those some way on, as along fibres or within layers."""
+    lag = max(len(blocks) // _REPEAT_LAGS, 1)
+    change = np.median(np.square(blocks[lag:] - blocks[:-lag]).mean(axis=(1, 2)))
+    return bool(change <= _REPEAT * np.median(steps) / _MEDIAN_SQUARE)
+
+
 def _role(image: Array, axis: int) -> Literal["bands", "space", "unclear"]:
     """Of one of three axes, from the planes along it."""
     blocks = _block_means(image, axis)
     count = len(blocks)
     steps = np.hstack([np.square(np.diff(blocks, axis=side)).reshape(count, -1) for side in (1, 2)])
+    repeats = _repeats(blocks, steps)
+    is_thin = image.shape[axis] < _MIN_LAYERED_LENGTH or _THIN * image.shape[axis] <= np.median(image.shape)
+    if repeats and not is_thin:
+        return "space"
     likeness = _edge_likeness(steps)
     changes = np.diff(blocks, axis=0).reshape(count - 1, -1)
     squares = np.square(changes).mean(axis=1)
     # The share of a typical change from one plane to the next that all pixels have in common, as in a spectrum
     common = np.median(changes.mean(axis=1) ** 2 / squares.clip(_TINY))
     jump = squares.mean() / max(steps.mean(), _TINY)
-    if likeness > _MIN_BANDS_LIKENESS and jump > (1 if common > _MIN_BANDS_COMMON else _JUMP):
+    if not repeats and likeness > _MIN_BANDS_LIKENESS and jump > (1 if common > _MIN_BANDS_COMMON else _JUMP):
         return "bands"
     if likeness > _MAX_SLICES_LIKENESS or common > _MAX_SLICES_COMMON:
         return "unclear"
