@@ -8,10 +8,12 @@ from naive import random_model
 from scipy.optimize import linear_sum_assignment
 
 import fieldwalk as fw
+from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference import methods
 from fieldwalk.inference.minimising import escalation, reheating
 from fieldwalk.inference.minimising.penalties import count_penalties, measure_costs
+from fieldwalk.mcmc.kernels.focused_walk import avoid_penalties
 from fieldwalk.mcmc.kernels.slices import Softening, slice_sweeps
 from fieldwalk.solvers.cuts import Cuts
 
@@ -101,6 +103,25 @@ def test_a_hard_colouring_is_made_feasible():
     edges = np.array([rng.choice(400, 2, replace=False) for _ in range(1500)])
     labels = fw.minimize(fw.Graph(rng.random((400, 4)), edges, np.where(np.eye(4), np.inf, 0))).labels
     assert (labels[edges[:, 0]] != labels[edges[:, 1]]).all()
+
+
+def test_a_three_colouring_that_annealing_leaves_infeasible_is_finished_by_the_walk():
+    rng = np.random.default_rng(6)
+    edges = np.array([rng.choice(3000, 2, replace=False) for _ in range(6000)])
+    labels = fw.minimize(fw.Graph(rng.random((3000, 3)), edges, np.where(np.eye(3), np.inf, 0))).labels
+    assert (labels[edges[:, 0]] != labels[edges[:, 1]]).all()
+
+
+def test_the_walk_keeps_masked_and_clamped_sites():
+    rng = np.random.default_rng(7)
+    mask = rng.random((20, 20)) < 0.9
+    held = np.full((20, 20), -1)
+    held[::4, ::4] = 2
+    model = fw.Grid(np.zeros((20, 20, 3)), 1e4 * np.eye(3), mask=mask).clamp(held)
+    labels = model.pack(np.full((20, 20), 2))
+    avoid_penalties(model, labels, 100.0, 1e8, Run("", time_limit=None, seed=0, threads=1, progress=False))
+    assert model.packed_energy(labels) == 0
+    assert np.array_equal(labels < 0, model.site_mask < 0)
 
 
 @pytest.mark.parametrize(("noise", "stopped"), [(0, "optimal"), (1, "stalled")])

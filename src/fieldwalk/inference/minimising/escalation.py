@@ -5,7 +5,8 @@ Expansion suits metrics, and TRW-S a tight relaxation. Each method here mends a 
 - *Jumps* add one amount to the labels of many sites. They suit costs that depend on differences of labels, as in
   phase unwrapping, where a whole region can be off by a constant.
 - *Belief propagation* suits assignments, whose relaxation says nothing.
-- *Annealing* from a high temperature suits frustrated models. Penalties are lowered for it, as in graph colouring.
+- *Annealing* from a high temperature suits frustrated models. Penalties are lowered for it, as in graph colouring,
+  and a focused walk removes the last few that it leaves.
 
 Every proposal is fused with the best labelling, by roof duality as well as by an ordinary cut.
 """
@@ -20,6 +21,7 @@ from fieldwalk.inference.minimising.budget import GOOD_GAIN, WIDE_GAP, Budget
 from fieldwalk.inference.minimising.penalties import count_penalties, measure_costs
 from fieldwalk.inference.minimising.polishing import Polisher
 from fieldwalk.inference.minimising.search import Search
+from fieldwalk.mcmc.kernels.focused_walk import avoid_penalties
 from fieldwalk.mcmc.kernels.slices import Softening, slice_sweeps
 from fieldwalk.models.costs import FORBIDDEN, TableCost
 from fieldwalk.solvers.binary.roof import fuse_by_roof
@@ -45,6 +47,7 @@ _MIN_ANNEALINGS = 3
 _MAX_IDLE_ANNEALINGS = 2
 _REPAIR_SWEEP_SHARE = 1 / 8  # These come last, with penalties all but restored.
 _QUENCH_SWEEPS = 3
+_WALK_WORK_SHARE = 1 / 2  # Of an annealing's
 
 # Without penalties, temperatures are relative to a site's ordinary costs. Most models order within these.
 _TEMPERATURES = (0.3, 0.04)
@@ -175,11 +178,19 @@ class Escalation:
         repairs[-_QUENCH_SWEEPS:] = 0
 
         labels = search.labels.copy()
+        spent_before = self.budget.spent
         self._sweep(labels, np.linspace(first, middle, n_sweeps - n_repairs), penalty)
         is_too_soft = self._count_penalties(labels) > _MAX_REPAIRED_SHARE * len(labels)
         self._sweep(labels, repairs, restored)
         step = _PENALTY_STEP if is_too_soft or self._count_penalties(labels) else 1 / _PENALTY_STEP
         self._penalty = float(np.clip(self._penalty * step, *_PENALTY_RANGE))
+        if self._count_penalties(labels) and self._count_penalties(search.labels):
+            walked = labels.copy()
+            max_work = _WALK_WORK_SHARE * (self.budget.spent - spent_before)
+            self.budget.spent += avoid_penalties(self.model, walked, scales.least_penalty, max_work, search.run)
+            if not self._count_penalties(walked):
+                labels = walked
+                self._sweep(labels, repairs, restored)
         self._fuse(labels, n_sweeps)
         if self._jumps_help:
             self._jump()

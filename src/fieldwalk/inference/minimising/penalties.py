@@ -11,6 +11,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
+from fieldwalk.mcmc.kernels.focused_walk import count_site_penalties
 from fieldwalk.models.costs import FORBIDDEN, min_pair_term
 from fieldwalk.models.field import Field, arc_term, arcs, edge_cost, neighbour
 from fieldwalk.models.model import Model
@@ -48,15 +49,8 @@ def count_penalties(field: Field, labels: Array, least_penalty: float) -> int:
     """The number of edges that pay one."""
     n_arcs = 0
     for site in range(len(labels)):
-        if labels[site] < 0:
-            continue
-        first, stop = arcs(field.edges, site)
-        for arc in range(first, stop):
-            other_label = labels[neighbour(field.edges, site, arc)]
-            if other_label >= 0:
-                weight, table = arc_term(field.edges, site, arc)
-                cost = edge_cost(field.cost, weight, table, labels[site], other_label, FORBIDDEN)
-                n_arcs += cost - min_pair_term(field.cost, weight, table) >= least_penalty
+        if labels[site] >= 0:
+            n_arcs += count_site_penalties(field, labels, least_penalty, site, labels[site])
     return n_arcs // 2
 
 
