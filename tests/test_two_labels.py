@@ -115,14 +115,14 @@ def small_glass(rng, n_sites=6):
 
 
 @pytest.mark.parametrize("pair_share", [0, 0.8])
-@pytest.mark.parametrize("is_dense", [False, True])
-def test_replicas_keep_the_boltzmann_law_and_their_best_states(is_dense, pair_share, monkeypatch):
+@pytest.mark.parametrize(("is_dense", "precise"), [(False, False), (True, False), (True, True)])
+def test_replicas_keep_the_boltzmann_law_and_their_best_states(is_dense, precise, pair_share, monkeypatch):
     monkeypatch.setattr(couplings, "_MIN_DENSE_DEGREE", 0 if is_dense else 99)
     rng = np.random.default_rng(1)
     ising = small_glass(rng)
     energies = ising_energies(ising, 2 * np.array(list(itertools.product([0, 1], repeat=6))) - 1)
     matrix = couplings.CouplingMatrix(ising)
-    replicas = Replicas(ising.biases, matrix, rng)
+    replicas = Replicas(ising.biases, matrix, rng, precise)
     replicas.start()
     counts = np.zeros(64)
     for _ in range(3000):
@@ -145,7 +145,7 @@ def test_crossover_and_pair_flips_never_raise_the_energy():
         matrix = couplings.CouplingMatrix(ising)
         start, other = rng.choice(np.float32([-1, 1]), (2, 12))
         crossed = start.copy()
-        cross_over(matrix.for_replicas()[0], ising.biases, crossed, other, np.empty(12, np.int32), np.empty(12, bool))
+        cross_over(matrix.rows, ising.biases, crossed, other, np.empty(12, np.int32), np.empty(12, bool))
         paired = start.astype(float)
         fields = matrix.exact @ paired + ising.biases
         flip_best_pairs(matrix.exact.toarray(), paired, fields)
@@ -179,6 +179,28 @@ def test_a_penalised_assignment_is_solved_though_no_bound_shows_it():
     best = fw.minimize(qubo(np.kron(flows, distances) + 3000 * penalties))
     assert best.energy + 16 * 3000 <= 1.01 * optimum
     assert best.stopped == "stalled" and best.lower_bound < best.energy
+
+
+@pytest.mark.parametrize("penalty", [1e3, 1e7, 1e10])
+def test_a_vast_penalty_on_the_number_chosen_does_not_hide_the_costs(penalty):
+    rng = np.random.default_rng(9)
+    costs = rng.random(80)
+    best = fw.minimize(qubo(np.diag(costs) + penalty * (1 - 2 * 20 * np.eye(80))), max_sweeps=3000)
+    assert np.flatnonzero(best.labels).tolist() == sorted(costs.argsort()[:20])
+
+
+@pytest.mark.parametrize("penalty", [1e4, 1e9])
+def test_a_gap_that_is_narrow_only_beside_penalties_is_not_closed(penalty, monkeypatch):
+    """Each spin of a glass is written as a one-hot pair. The roof is tight on the penalties, and on nothing else."""
+    rng = np.random.default_rng(10)
+    glass = np.triu(rng.normal(size=(20, 20)), 1)
+    optimum = fw.minimize(
+        fw.Graph(np.zeros((20, 2)), np.argwhere(glass), np.eye(2), weights=glass[glass != 0]), "exact"
+    )
+    monkeypatch.setattr(two_labels, "_MAX_ELIMINATION_DEGREE", 0)
+    best = fw.minimize(qubo(np.kron(glass, np.eye(2)) + penalty * np.kron(np.eye(20), 1 - 2 * np.eye(2))))
+    assert best.energy + 20 * penalty == pytest.approx(optimum.energy, abs=1e-3)
+    assert best.stopped == "stalled"
 
 
 def test_a_partition_is_perfect_though_float32_cannot_hold_its_terms():

@@ -6,15 +6,16 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.lanes import WIDTH
-from fieldwalk.inference.minimising.budget import CLOSED_GAP
 from fieldwalk.inference.minimising.cooling import REFRESH_RATIO, measure_cooling
 from fieldwalk.inference.minimising.search import Search
 from fieldwalk.mcmc.kernels.couplings import CouplingMatrix
 from fieldwalk.mcmc.kernels.replicas import Replicas, Sweeps, cross_over
 from fieldwalk.solvers.binary.spins import as_ising, flip_best_pairs
-from fieldwalk.solvers.binary.terms import Terms
+from fieldwalk.solvers.binary.terms import HARD, Terms
+from fieldwalk.solvers.rounding import EPSILON
 
 _FIRST_SWEEPS = 128
+_SKETCH_TEMPERATURES = np.geomspace(1 / 2, 1 / 16, 6)  # Relative to the pilot's first
 _MAX_ROUND_SWEEPS = 2**20  # A round's temperatures are held in memory.
 _QUENCH_IN_PAIRS = np.array([False, False, True, True, False, False])  # The sweeps at T = 0 that end a round
 
@@ -26,12 +27,23 @@ _MAX_WORK = 2e9
 # They end sooner once so many replicas, in so many later rounds, have come back to the lowest energy known.
 _MIN_RETURNS = 16
 _MIN_IDLE_ROUNDS = 2
-_ENERGY_TOLERANCE = 1e-13  # Relative to the sum of the terms' sizes
+_ENERGY_TOLERANCE = 4 * EPSILON  # Relative to the sum of the terms' sizes
+_CLOSED_GAP = 1e-13  # Relative to the energy
+
+# Local minima that differ by less than this share of the strongest field do so in the last bits of float32.
+_MIN_FLOAT32_DIFFERENCE = 2**-18
+_DIFFERENCE_RANK = 1 / 4  # Low, as some replicas may still pay penalties, but the least may be small by chance.
 
 # Work is very roughly nanoseconds.
 _WORK_PER_VISIT = 8
 _WORK_PER_VECTOR = 1.0  # Of fields that a flip updates
+_VECTORS_PER_PRECISE_VECTOR = 3
 _TIME_LEFT_SHARE = 0.8  # The most of the time left that a round is planned to take
+
+
+def is_gap_closed(search: Search) -> bool:
+    """The roof's bound is in float64. A gap that would be closed in float32 could hide every cost but the penalties."""
+    return search.energy < HARD and search.gap <= _CLOSED_GAP * max(abs(search.energy), abs(search.model.floor))
 
 
 class SpinAnnealer:
@@ -46,7 +58,6 @@ class SpinAnnealer:
         self._labels = labels
         self._ising = ising = search.in_time(as_ising, terms)
         self._matrix = search.in_time(CouplingMatrix, ising)
-        self._replicas = search.in_time(Replicas, ising.biases, self._matrix, search.run.random)
         self._degree = terms.degree
         self._tolerance = _ENERGY_TOLERANCE * (abs(ising.biases).sum() + abs(ising.couplings).sum())
         self._lowest = inf
@@ -61,18 +72,39 @@ class SpinAnnealer:
 
         # At the size of the strongest local field among random spins, every spin flips freely.
         hottest = float(np.sqrt((ising.biases**2 + self._matrix.square_sums).max())) or 1.0
+        self._is_precise = False
+        if self._needs_float64(self._run_pilot(hottest), hottest):
+            self._is_precise = True
+            self._run_pilot(hottest)
+
+    def _needs_float64(self, energies: Array, strongest_field: float) -> bool:
+        """Judged by the replicas' `energies`. No term need show it, since a QUBO adds its costs to its penalties."""
+        differences = np.diff(np.sort(energies))
+        differences = np.sort(differences[differences > self._tolerance])
+        if not len(differences):
+            return False
+        return bool(differences[int(_DIFFERENCE_RANK * len(differences))] < _MIN_FLOAT32_DIFFERENCE * strongest_field)
+
+    def _run_pilot(self, hottest: float) -> Array:
+        """Make the replicas and measure their schedule. Return their energies."""
+        search = self.search
+        self._replicas = search.in_time(Replicas, self._ising.biases, self._matrix, search.run.random, self._is_precise)
         search.in_time(self._replicas.start)
+        if search.may_drop_steps:  # Time may run out while the pilot is still hot.
+            self._advance(hottest * _SKETCH_TEMPERATURES, np.zeros(len(_SKETCH_TEMPERATURES), bool))
+            self._offer(self._replicas.best[:, 0])
+            search.in_time(self._replicas.start)
         self._cooling = measure_cooling(self._replicas, hottest, self._advance)
-        self._finish_round(self._unreported_sweeps)
+        return self._finish_round(self._unreported_sweeps)
 
     @property
     def is_faithful(self) -> bool:
         return self._ising.is_faithful
 
     def anneal(self, until_time_limit: bool = False) -> None:
-        """Make rounds until the gap closes, and the work that the model deserves is done or else the time is up."""
+        """Make rounds until the gap closes, the time is up or, unless told to use it, the work deserved is done."""
         search = self.search
-        while not search.stop_reason() and (search.gap_exceeds(CLOSED_GAP) or search.energy == inf):
+        while not search.stop_reason() and not is_gap_closed(search):
             if not until_time_limit and self._has_done_enough():
                 return
             n_sweeps = min(self._round_sweeps, search.max_sweeps - search.sweeps - len(_QUENCH_IN_PAIRS))
@@ -123,12 +155,17 @@ class SpinAnnealer:
 
         n_visits = n_allowed * n_sites
         n_flips = done.flips.sum()
-        n_vectors = n_flips * n_sites / WIDTH if self._matrix.is_dense else min(n_flips, n_visits) * self._degree
+        if self._is_precise:
+            n_vectors = min(n_flips, n_visits) * self._degree * _VECTORS_PER_PRECISE_VECTOR
+        elif self._matrix.is_dense:
+            n_vectors = n_flips * n_sites / WIDTH
+        else:
+            n_vectors = min(n_flips, n_visits) * self._degree
         self._work += _WORK_PER_VISIT * n_visits + _WORK_PER_VECTOR * n_vectors
         return done if n_allowed == len(temperatures) else None
 
-    def _finish_round(self, n_sweeps: int) -> None:
-        """Quench each replica's best state, and offer the lowest, improved by the others."""
+    def _finish_round(self, n_sweeps: int) -> Array:
+        """Quench each replica's best state, and offer the lowest, improved by the others. Return their energies."""
         search = self.search
         replicas = self._replicas
         if search.may_drop_steps:  # There may be no time to compare the replicas.
@@ -147,10 +184,11 @@ class SpinAnnealer:
             seen = np.empty(len(spins), bool)
             for other in (*(replicas.best[:, replica] for replica in other_replicas), earlier_best):
                 if not search.run.overdue():
-                    cross_over(replicas.couplings, self._ising.biases, spins, other.copy(), piece, seen)
+                    cross_over(self._matrix.rows, self._ising.biases, spins, other.copy(), piece, seen)
             self._offer(spins)
         lowest = energies.min() if self._matrix.is_dense else replicas.energies(spins[:, None])[0]
         self._count_returns(energies, float(lowest))
+        return energies
 
     def _count_returns(self, energies: Array, lowest: float) -> None:
         if lowest < self._lowest - self._tolerance:

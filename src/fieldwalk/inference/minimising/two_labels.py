@@ -13,7 +13,6 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.inference.methods import exact_if_cheap, is_small
 from fieldwalk.inference.minimising.budget import (
     CHEAP_ELIMINATION_WORK,
-    CLOSED_GAP,
     TINY_MODEL_SITES,
     WIDE_GAP,
     elimination_allowance,
@@ -21,7 +20,7 @@ from fieldwalk.inference.minimising.budget import (
 from fieldwalk.inference.minimising.descent import ensure_labelling
 from fieldwalk.inference.minimising.hybrid import Hybrid
 from fieldwalk.inference.minimising.search import Search
-from fieldwalk.inference.minimising.spin_annealing import SpinAnnealer
+from fieldwalk.inference.minimising.spin_annealing import SpinAnnealer, is_gap_closed
 from fieldwalk.models.costs import TableCost
 from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
@@ -41,6 +40,7 @@ _MAX_QUICK_CUT_EDGES = 2**16
 _HOPELESS_GAP = 0.1  # Of the excess energy
 _MAX_ELIMINATION_DEGREE = 2 * log2(MAX_ENTRIES)  # A graph of width w has at most w edges for each site.
 _MAX_CORE_SHARE = 0.75  # A core with more of the sites is not worth a new pilot run.
+_MAX_CONVERGED_CORE_SHARE = 0.5
 _MAX_OPPOSED_SHARE = 0.2  # With less of the edges' weight opposed, expansions move whole regions, as flips cannot.
 
 
@@ -111,14 +111,24 @@ class _TwoLabels:
             if stopped := search.stop_reason():
                 return stopped
 
-        if search.energy < HARD and not search.gap_exceeds(CLOSED_GAP):
+        if is_gap_closed(search):
             return "gap"
         annealer = self._prepare_annealer()
         if not annealer.is_faithful or search.energy >= HARD or (is_sparse and self._is_nearly_submodular()):
             return None
         if search.run.time_limit < inf:
             annealer.anneal(until_time_limit=True)
-        return search.stop_reason() or search.final_reason()
+        return search.stop_reason() or self._final_reason()
+
+    def _final_reason(self) -> str:
+        """A gap that is narrow only beside penalties shows nothing. The cut then labels few of the sites."""
+        reason = self.search.final_reason()
+        if reason == "optimal":
+            return reason
+        if is_gap_closed(self.search):
+            return "gap"
+        is_mostly_labelled = len(self.core) <= _MAX_CONVERGED_CORE_SHARE * len(self.sites)
+        return "converged" if reason != "stalled" and is_mostly_labelled else "stalled"
 
     def _prepare_annealer(self) -> SpinAnnealer:
         if self.annealer is None or len(self.core) < _MAX_CORE_SHARE * len(self.annealer.sites):

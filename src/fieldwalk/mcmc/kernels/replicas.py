@@ -18,9 +18,9 @@ from fieldwalk.compute.random import STATE_VECTORS, draw_key, scalar_uniform, sc
 from fieldwalk.mcmc.kernels.couplings import (
     CouplingMatrix,
     Couplings,
-    SparseCouplings,
+    Rows,
     choose_partner,
-    local_fields,
+    energy_change,
     update_fields,
 )
 from fieldwalk.solvers.flow.network import index
@@ -81,11 +81,7 @@ def _offer_flip(
     couplings: Couplings, spins: Buffer, site: int, partner: int, coupling: np.float32, max_rise: Lanes
 ) -> Lanes:
     """Flip a site and its partner, which may be itself. Return the change in energy, or NaN where that is refused."""
-    delta_energy = spins[site] * local_fields(couplings, site) * -2.0
-    if partner != site:
-        # Each field counts the edge between the two as changing, but it stays as it is.
-        partner_fields = local_fields(couplings, partner) - spins[site] * (coupling + coupling)
-        delta_energy += spins[partner] * partner_fields * -2.0
+    delta_energy = energy_change(couplings, spins, site, partner, coupling)
     accepted = delta_energy < max_rise
     _flip(couplings, spins, site, accepted)
     if partner != site:
@@ -134,13 +130,15 @@ def _sweep(
 
 
 class Replicas:
-    """Sixteen independent chains. They work in float32, so `refresh` them when the temperature has fallen far."""
+    """Sixteen independent chains. They work in float32 unless `precise`. `refresh` them after cooling far."""
 
-    def __init__(self, biases: Array, matrix: CouplingMatrix, random: np.random.Generator) -> None:
+    def __init__(
+        self, biases: Array, matrix: CouplingMatrix, random: np.random.Generator, precise: bool = False
+    ) -> None:
         self._biases = biases[:, None]
         self._matrix = matrix
         self._random = random
-        self.couplings, self._fields = matrix.for_replicas()
+        self._couplings, self._fields = matrix.for_replicas(precise)
         self.spins = aligned_zeros((len(biases), WIDTH))
         self.best = aligned_zeros((len(biases), WIDTH))
         streams = aligned_zeros((STATE_VECTORS, WIDTH))
@@ -167,18 +165,22 @@ class Replicas:
 
     def refresh(self) -> None:
         """Remove the rounding that updates have left in the fields and the energies."""
-        self._fields[:] = self.exact_fields(self.spins)
-        self._state.above_best[:] = self.energies(self.spins) - self.energies(self.best)
+        fields = self.exact_fields(self.spins)
+        self._fields[:] = fields
+        self._state.above_best[:] = self._energies(self.spins, fields) - self.energies(self.best)
 
     def advance(self, temperatures: Array, in_pairs: Array) -> Sweeps:
         """Make a sweep at each temperature. Those for which `in_pairs` is True flip two spins at a time."""
         done = Sweeps(np.empty(len(temperatures)), np.empty(len(temperatures)))
-        _sweep(self.couplings, self._state, temperatures, in_pairs, draw_key(self._random), done)
+        _sweep(self._couplings, self._state, temperatures, in_pairs, draw_key(self._random), done)
         return done
 
     def energies(self, spins: Array) -> Array:
         """The energy of each column, in float64."""
-        return np.einsum("ir,ir->r", self.exact_fields(spins) + self._biases, spins) / 2
+        return self._energies(spins, self.exact_fields(spins))
+
+    def _energies(self, spins: Array, fields: Array) -> Array:
+        return np.einsum("ir,ir->r", fields + self._biases, spins) / 2
 
     def exact_fields(self, spins: Array) -> Array:
         """The local fields of each column, in float64."""
@@ -186,9 +188,7 @@ class Replicas:
 
 
 @kernel
-def cross_over(
-    couplings: SparseCouplings, biases: Array, spins: Array, other: Array, piece: Array, seen: Array
-) -> None:
+def cross_over(couplings: Rows, biases: Array, spins: Array, other: Array, piece: Array, seen: Array) -> None:
     """Flip each connected piece in which `spins` equals `other`, or is its opposite, if that lowers the energy.
 
     Both kinds of piece count because a replica's mirror image is often as good. `piece` and `seen` are workspace.

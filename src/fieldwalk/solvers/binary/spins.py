@@ -10,12 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.jit import kernel
 from fieldwalk.solvers.binary.terms import HARD, Terms, usual_term
+from fieldwalk.solvers.flow.network import index
 
 _PENALTY_MARGIN = 1 + 2**-8  # Well clear of the rounding in float32
 _HARD_COST_RATIO = 2  # A constraint that is left costs this many times the finite terms of the heaviest node.
-_MAX_FLOAT32_RATIO = 1e6  # Beside a term so much larger than usual, float32 no longer resolves the others.
+# An edge so much larger than usual is as good as a constraint. A submodular one ties sites into regions, which only
+# cuts can move. An opposed one, as in a one-hot group, is crossed by flips of pairs while float64 resolves the rest.
+_MAX_SUBMODULAR_RATIO = 1e6
+_MAX_OPPOSED_RATIO = 1e13
+_UNIT_SHARES = np.array([1 / _MAX_SUBMODULAR_RATIO, 1 / _MAX_OPPOSED_RATIO])
 
 
 class Ising(NamedTuple):
@@ -26,50 +31,48 @@ class Ising(NamedTuple):
     couplings: Array
     unit: float
     is_faithful: bool
-    """False if a constraint has become a mere cost, or a penalty is so large as to hide the other terms."""
-
-
-@inline
-def _charged_options(terms: Terms, edge: int, direction: int) -> tuple[int, int]:
-    """The values of xᵢ and xⱼ that pay an edge's `forth`, which is direction 0, or its `back`."""
-    return direction, direction ^ 1 ^ np.int64(terms.opposed[edge])  # type: ignore[return-value]
+    """False if a constraint has become a mere cost, or a penalty is too large for flips to cross."""
 
 
 @kernel
 def _add_charges(terms: Terms, charges: Array, finite_totals: Array) -> None:
     """Add each capacity to the `charges` of the two options that pay it, and to their nodes' totals if it is finite."""
     for edge in range(len(terms.pairs)):
-        i = terms.pairs[edge, 0]
-        j = terms.pairs[edge, 1]
-        for direction in range(2):
-            capacity = terms.capacities[edge, direction]
-            x_i, x_j = _charged_options(terms, edge, direction)
-            charges[i, x_i] += capacity
-            charges[j, x_j] += capacity
-            if capacity < HARD:
-                finite_totals[i] += capacity
-                finite_totals[j] += capacity
+        i = index(terms.pairs[edge, 0])
+        j = index(terms.pairs[edge, 1])
+        is_opposed = np.int64(terms.opposed[edge])
+        forth = terms.capacities[edge, 0]
+        back = terms.capacities[edge, 1]
+        charges[i, 0] += forth
+        charges[i, 1] += back
+        charges[j, index(1 - is_opposed)] += forth
+        charges[j, index(is_opposed)] += back
+        finite_total = (forth if forth < HARD else 0.0) + (back if back < HARD else 0.0)
+        finite_totals[i] += finite_total
+        finite_totals[j] += finite_total
 
 
 @kernel
 def _fill_spin_terms(terms: Terms, limits: Array, hard_cost: float, biases: Array, couplings: Array) -> float:
-    """Lower each capacity to its options' `limits`, and add it. Return the largest, before `hard_cost` replaces it."""
-    largest = 0.0
+    """Lower each capacity to its options' `limits`, and add it. Return the least unit beside which all are faithful."""
+    min_unit = 0.0
     for edge in range(len(terms.pairs)):
-        i = terms.pairs[edge, 0]
-        j = terms.pairs[edge, 1]
-        for direction in range(2):
-            x_i, x_j = _charged_options(terms, edge, direction)
-            capacity = min(terms.capacities[edge, direction], limits[i, x_i], limits[j, x_j])
-            largest = max(largest, capacity)
-            # The spins a and b are charged capacity · (1 + a · sᵢ) · (1 + b · sⱼ) / 4.
-            quarter = min(capacity, hard_cost) / 4
-            a = 2 * x_i - 1
-            b = 2 * x_j - 1
-            biases[i] += quarter * a
-            biases[j] += quarter * b
-            couplings[edge] += quarter * a * b
-    return largest
+        i = index(terms.pairs[edge, 0])
+        j = index(terms.pairs[edge, 1])
+        is_opposed = np.int64(terms.opposed[edge])
+        # `forth` charges the options 0 and 1 − opposed, and `back` their opposites.
+        forth = min(terms.capacities[edge, 0], limits[i, 0], limits[j, index(1 - is_opposed)])
+        back = min(terms.capacities[edge, 1], limits[i, 1], limits[j, index(is_opposed)])
+        min_unit = max(min_unit, max(forth, back) * _UNIT_SHARES[index(is_opposed)])
+
+        # The spins a and b are charged capacity · (1 + a · sᵢ) · (1 + b · sⱼ) / 4.
+        forth = min(forth, hard_cost) / 4
+        back = min(back, hard_cost) / 4
+        sign = 2 * is_opposed - 1
+        biases[i] += back - forth
+        biases[j] += sign * (back - forth)
+        couplings[edge] = sign * (forth + back)
+    return min_unit
 
 
 def as_ising(terms: Terms) -> Ising:
@@ -84,15 +87,15 @@ def as_ising(terms: Terms) -> Ising:
     max_losses = charges[:, ::-1] + np.column_stack([terms.unary, -terms.unary])
     limits = np.where(max_losses > 0, _PENALTY_MARGIN * max_losses, unit)
     biases = np.zeros(len(unary_sizes))
-    couplings = np.zeros(len(terms.pairs))
-    largest = _fill_spin_terms(terms, limits, hard_cost, biases, couplings)
+    couplings = np.empty(len(terms.pairs))
+    min_unit = _fill_spin_terms(terms, limits, hard_cost, biases, couplings)
 
     # A unary term that outweighs all of its node's edges decides the node, however much larger it is.
     max_unary = np.minimum(charges, hard_cost * len(charges)).sum(axis=1) + unit
     biases += np.clip(terms.unary, -max_unary, max_unary) / 2
     biases /= unit
     couplings /= unit
-    return Ising(biases, terms.pairs, couplings, unit, is_faithful=largest <= _MAX_FLOAT32_RATIO * unit)
+    return Ising(biases, terms.pairs, couplings, unit, is_faithful=min_unit <= unit)
 
 
 @kernel
