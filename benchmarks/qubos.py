@@ -111,7 +111,7 @@ def compare(title, problems, peer_runs=peer_runs):
 
 
 def main():
-    for name in ("SK, 100", "2D Gaussian, 1,024"):  # To compile the kernels
+    for name in ("SK, 100", "2D Gaussian, 1,024", "Partition, 100"):  # To compile the kernels
         ours(as_arrays(DESIGN[name](np.random.default_rng(0))), target=0, seed=0)
     compare("Used in the design", DESIGN)
     compare("Held out", HELD_OUT)
