@@ -169,6 +169,50 @@ def test_an_unmarked_twin_is_no_island_and_a_marked_one_is_its_own_class():
     assert (first.update(marks).labels == np.select([left, right], [1, 3], default=2)).mean() > 0.99
 
 
+def test_confidence_is_near_chance_on_a_twin_until_a_stroke_is_on_it():
+    left, right = ball((120, 200), (60, 40), 22), ball((120, 200), (60, 160), 22)
+    marks = np.zeros(left.shape, int)
+    marks[60, 30:50] = 1
+    marks[10, 20:180] = 2
+    first = fw.cutout(noisy(left | right, 0.1), marks)
+    assert 0.5 <= np.median(first.confidence[right]) < 0.65
+    assert first.confidence[~right].mean() > 0.95
+    marks[60, 157:163] = 2
+    assert np.median(first.update(marks).confidence[right]) > 0.8
+
+
+def test_a_click_follows_a_vessel_to_its_ends_but_not_into_a_neighbour():
+    z, y, x = np.indices((100, 36, 36), sparse=True)
+    vessel = (np.hypot(y - 18 - 6 * np.sin(z / 15), x - 18) < 3) & (abs(z - 50) < 44)
+    assert dice(fw.cutout(noisy(vessel, 0.2), 1 * ball(vessel.shape, (24, 24, 18), 1)).labels == 1, vessel) > 0.9
+
+    clicked, neighbour = (ball(vessel.shape, (at, 18, 18), 10) for at in (40, 59))
+    labels = fw.cutout(noisy(clicked | neighbour, 0.2), 1 * ball(vessel.shape, (40, 18, 18), 1)).labels
+    assert dice(labels == 1, clicked) > 0.85
+
+
+@pytest.mark.parametrize(("shape", "spacing"), [((300, 300), (1, 1)), ((30, 200, 200), (3.5, 1, 1))])
+def test_a_click_on_a_faint_organ_takes_neither_the_body_nor_only_its_middle(shape, spacing):
+    centre = np.array(shape) // 2
+    organ = ball(shape, centre + 20 * (np.array(spacing) == 1), 20, spacing)
+    hounsfield = np.where(ball(shape[-2:], centre[-2:], 0.45 * shape[-1]), 40, -1000) + 25 * organ
+    click = ball(shape, centre + 20 * (np.array(spacing) == 1), 1)
+    assert dice(fw.cutout(noisy(hounsfield, 12), click * 1, spacing=spacing).labels == 1, organ) > 0.9
+
+
+def test_a_result_does_not_change_with_the_callers_arrays():
+    truth = ball((60, 70), (30, 30), 15)
+    image = noisy(truth, 0.2).astype(np.float32)
+    mask = np.ones(truth.shape, bool)
+    marks = slice_strokes(truth[None], [0])[0].astype(int)
+    hidden = np.where(np.arange(70) > 55, -1, marks)
+    expected = fw.cutout(image, hidden)
+    first = fw.cutout(image, marks, mask=mask)
+    image[:] = mask[:] = marks[:] = 0
+    assert np.array_equal(first.update(hidden).labels, expected.labels)
+    assert np.array_equal(first.update(hidden).confidence, expected.confidence)
+
+
 def test_a_small_seed_takes_its_whole_disc():
     disc = ball((200, 200), (100, 100), 60)
     image = noisy(np.where(disc[..., None], [0.6, 0.3, 0.2], [0.8, 0.6, 0.5]), 0.05)

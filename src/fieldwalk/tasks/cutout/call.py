@@ -100,7 +100,7 @@ def cutout(
         window = None if box is None else read_box(box, valid.shape)
         lengths = edge_lengths(axis_offsets(ndim), spacing, ndim)
         values = channels_last(unmasked(image, "image"), "image", ndim, channel_axis)
-        problem = Problem(values, has_data, valid, lengths, window, objects_only)
+        problem = Problem(values.copy(), has_data, valid, lengths, window, objects_only)
         answer = problem.solve(marks, run)
         stopped = run.warn_if_cut_short(reduced_answer(answer.reduction))
         return finished(problem, answer, stopped)

@@ -3,6 +3,8 @@
 The field's own posterior is far too sure inside a wrong patch. So a logistic regression weighs its odds with the depth
 of a block in its region, and with how clearly the regions stand apart. It has no intercept and no negative weight, so
 with no evidence it gives chance, and more evidence never lowers it.
+
+The strokes cannot say whether an unmarked look-alike of an object was meant too. Its odds are kept near even.
 """
 
 import numpy as np
@@ -10,8 +12,11 @@ from scipy import ndimage
 from scipy.special import expit
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.tasks.cutout.cues import FIRST_BLUR
 from fieldwalk.tasks.cutout.field import Labelling, volumes_and_surfaces
+from fieldwalk.tasks.cutout.marks import UNMARKED
 from fieldwalk.tasks.cutout.patch import Patch
+from fieldwalk.tasks.cutout.scene import pieces_of
 
 # The weights of `block_evidence` and `band_evidence`, by the number of axes. From `training/fit_cutout.py`.
 BLOCK_WEIGHTS: dict[int, tuple[float, ...]] = {
@@ -22,6 +27,11 @@ BAND_WEIGHTS: dict[int, tuple[float, ...]] = {2: (0.44, 0.07, 0.12), 3: (0.83, 0
 
 _MAX_LEAD = 8  # In nats
 _HALF_CLEAR_CONTRAST = 50
+
+# A look-alike's colour is this much likelier under another class, and at most this much rarer than its commonest.
+_LOOK_ALIKE_NATS = 2.5
+_TYPICAL_NATS = 2
+_LOOK_ALIKE_LOG_ODDS = 0.4  # The most that its label has: a probability of 0.6
 
 
 def of_patch(patch: Patch) -> Array:
@@ -41,6 +51,7 @@ def _log_odds(patch: Patch) -> Array:
 def log_odds_from_blocks(patch: Patch) -> Array:
     """At each pixel, linear between the centres of the blocks."""
     log_odds = block_evidence(patch) @ np.array(BLOCK_WEIGHTS[patch.labels.ndim], np.float32)
+    log_odds = np.where(look_alikes(patch), log_odds.clip(max=_LOOK_ALIKE_LOG_ODDS), log_odds)
     for axis in reversed(range(log_odds.ndim)):
         step = patch.coarsening.block_shape[axis]
         if step > 1:
@@ -52,6 +63,21 @@ def log_odds_from_blocks(patch: Patch) -> Array:
             rises += log_odds.take(before, axis)
             log_odds = rises
     return np.ascontiguousarray(log_odds)
+
+
+def look_alikes(patch: Patch) -> Array:
+    """The blocks of regions that have the colours of another class's strokes, and hold none of their own class's."""
+    labels = patch.groups.labels
+    if patch.samples is None:
+        return np.zeros(labels.shape, bool)
+    members, likelihoods, appearance = patch.samples
+    rivals = likelihoods.argmax(axis=0)
+    leads = likelihoods.max(axis=0) - np.take_along_axis(likelihoods, labels[None], axis=0)[0]
+    typicalities = np.array([appearance.log_typicalities(own, FIRST_BLUR) for own in members])
+    typicalities = ndimage.uniform_filter(np.take_along_axis(typicalities, rivals[None], axis=0)[0], 3)
+    is_alike = (leads > _LOOK_ALIKE_NATS) & (typicalities > -_TYPICAL_NATS)
+    pieces = pieces_of(np.where(is_alike, labels, UNMARKED))
+    return is_alike & ~np.isin(pieces, pieces[members.any(axis=0)])
 
 
 def block_evidence(patch: Patch) -> Array:

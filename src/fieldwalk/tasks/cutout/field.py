@@ -7,7 +7,7 @@ proportion to the regions' thickness, their volume over their surface. It then s
 from typing import NamedTuple
 
 import numpy as np
-from skimage.measure import label as connected_pieces
+from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
@@ -15,10 +15,11 @@ from fieldwalk.imaging.neighbours import axis_pairs
 from fieldwalk.models.grid import Grid
 from fieldwalk.models.pairwise import Potts
 from fieldwalk.tasks.cutout.colours import Appearance
+from fieldwalk.tasks.cutout.continuation import continuations
 from fieldwalk.tasks.cutout.cues import Prior, class_probabilities, colour_separation, path_lengths
 from fieldwalk.tasks.cutout.geodesic import nearest_seeds
 from fieldwalk.tasks.cutout.marks import UNMARKED
-from fieldwalk.tasks.cutout.scene import Blocks
+from fieldwalk.tasks.cutout.scene import Blocks, pieces_of
 from fieldwalk.tasks.labelling import label_roughly
 
 
@@ -29,11 +30,13 @@ class _Settings(NamedTuple):
     """What is added to `_MIN_SMOOTHNESS` if the colours tell the classes apart for certain, and so resist it."""
     rounds: int
     """Of fitting colours and labelling."""
+    follows_thin_parts: bool
+    """In a picture, the geodesic distance does that already."""
 
 
 _SETTINGS = {
-    2: _Settings(colour_power=0.5, smoothness=3, rounds=2),
-    3: _Settings(colour_power=0.4, smoothness=0, rounds=1),
+    2: _Settings(colour_power=0.5, smoothness=3, rounds=2, follows_thin_parts=False),
+    3: _Settings(colour_power=0.4, smoothness=0, rounds=1, follows_thin_parts=True),
 }
 _CLEAR_COLOUR_POWER = 0.8  # Added to `colour_power` if the colours tell the classes apart for certain
 _MIN_SMOOTHNESS = 0.6  # In nats, for a face of border and a block of thickness
@@ -41,7 +44,6 @@ _PASSES = 15  # Of TRW-S
 _REFIT_BLUR = 0.5  # Of the histograms, in units of the noise
 _MIN_EDGE_WEIGHT = 0.1  # What is left of the smoothness across a sharp change in the image
 _EDGE_CONTRAST = 4  # The squared step, in typical steps, at which a quarter of the rest is left
-_CONNECTIVITY = 2  # Of a piece: blocks that share an edge touch, so that thin oblique parts hold together.
 _MIN_UNMARKED_SHARE = 0.2  # In a box, a piece with no stroke stays if it is this large beside the largest.
 _CLEAR_SEPARATION = 0.2
 _BORDER_CONTRASTS = (4, 9)  # Median squared steps: the most that a border finds in noise, and that of a clear one
@@ -80,29 +82,37 @@ def label_blocks(
     volumes, surfaces = volumes_and_surfaces(labels, blocks.spacing, len(classes))
     objects = classes.ravel() != prior.background
     thickness = volumes[objects].sum() / max(surfaces[objects].sum(), 1)
-    for _ in range(settings.rounds):
+
+    def refitted(labels: Array, prior_odds: Array) -> tuple[Labelling, Array]:
+        """Better labels, from the colours of these; and the log likelihoods of those colours."""
         members = labels == classes
         likelihoods = appearance.log_likelihoods(members, prior.outlier_shares, _REFIT_BLUR)
         separation = colour_separation(class_probabilities(likelihoods), members & blocks.live)
-        log_odds = prior.log_odds + (settings.colour_power + _CLEAR_COLOUR_POWER * separation**2) * likelihoods
+        log_odds = prior_odds + (settings.colour_power + _CLEAR_COLOUR_POWER * separation**2) * likelihoods
         # Grid measures lengths in the shortest spacing.
         smoothness = Potts((_MIN_SMOOTHNESS + settings.smoothness * separation) * thickness / min(blocks.spacing))
         costs = np.where(forbidden, np.float32(np.inf), -log_odds)
         model = Grid(costs, smoothness, weights=weights, spacing=blocks.spacing, label_axis=0)
         labels = model.unpack(label_roughly(model, run, _PASSES).labels)
         labels = _without_islands(labels, seeds, blocks, prior.background, in_box).astype(np.int16)
-    return Labelling(labels, log_odds, separation, _border_contrast(labels, blocks))
+        return Labelling(labels, log_odds, separation), likelihoods
+
+    for _ in range(settings.rounds):
+        found, likelihoods = refitted(labels, prior.log_odds)
+        labels = found.labels
+    if settings.follows_thin_parts and not in_box:
+        further = continuations(blocks, seeds, labels, likelihoods, prior.background)
+        if (further != UNMARKED).any():
+            # In and beside them, the prior no longer counts against the object, and the colours decide.
+            is_near = ndimage.maximum_filter(further, 3) == classes
+            levelled = np.where(is_near, prior.log_odds.max(axis=0), prior.log_odds)
+            found, _ = refitted(np.where(further == UNMARKED, labels, further), levelled)
+    return found._replace(border_contrast=_border_contrast(found.labels, blocks))
 
 
 def _border_contrast(labels: Array, blocks: Blocks) -> float:
-    on_borders = [contrast[np.diff(labels, axis=axis) != 0] for axis, contrast in enumerate(blocks.soft_contrasts)]
-    contrasts = np.concatenate(on_borders)
+    contrasts = blocks.contrasts_between(labels)
     return float(np.median(contrasts)) if len(contrasts) else 0.0
-
-
-def pieces_of(labels: Array) -> Array:
-    """A number from 1 for each connected set of blocks that have one label."""
-    return connected_pieces(labels, background=UNMARKED, connectivity=_CONNECTIVITY)
 
 
 def volumes_and_surfaces(labels: Array, spacing: list[float], n_labels: int) -> tuple[Array, Array]:

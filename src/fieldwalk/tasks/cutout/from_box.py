@@ -18,10 +18,9 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.tiling import shape_of
 from fieldwalk.tasks.cutout.colours import Appearance
 from fieldwalk.tasks.cutout.cues import CLASS_SIGMA, FIRST_BLUR, Prior, class_probabilities, path_lengths, walk_on
-from fieldwalk.tasks.cutout.field import pieces_of
 from fieldwalk.tasks.cutout.geodesic import distances_from
 from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, UNMARKED, extent_of
-from fieldwalk.tasks.cutout.scene import Blocks
+from fieldwalk.tasks.cutout.scene import Blocks, pieces_of
 from fieldwalk.tasks.deadline import check_time
 
 
@@ -57,6 +56,7 @@ _TISSUE_QUANTILES = (0, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0
 _TISSUE_BLUR = 1.7  # Of its histogram, in units of the noise
 _SOLIDITY_POWER = 0.3
 _SOLIDITY_FLOOR = 0.02
+_HALF_EDGE_CONTRAST = 4  # The squared step, in typical steps, that is as likely an edge as not
 _SPILL_WEIGHT = 5  # Of the share of the box's surroundings that a tissue fills, beside its share of the box
 _TINY = 1e-12
 
@@ -113,10 +113,16 @@ def _spans(chosen: Array, in_box: Array) -> Array:
     return np.divide(shape_of(extent_of(inside)), inside.shape) if inside.any() else np.zeros(inside.ndim)
 
 
+def _edged_share(piece: Array, blocks: Blocks) -> float:
+    """The share of a piece's border that lies on edges of the picture."""
+    contrasts = blocks.contrasts_between(piece)
+    return float(np.mean(contrasts / (contrasts + _HALF_EDGE_CONTRAST))) if len(contrasts) else 0.0
+
+
 def _likeliest_tissue(blocks: Blocks, times: Array, in_box: Array, run: Run) -> Array:
     """The inner half of the piece of like values that best spans the box, stays in it, and is deep and solid.
 
-    A piece that is not solid is the blurred border between two tissues.
+    A piece that is not solid is the blurred border between two tissues. One with no edge round it is part of a tissue.
     """
     values = blocks.blurred(blocks.colours[:1], CLASS_SIGMA)[0]
     limits = np.quantile(values[in_box], _TISSUE_QUANTILES)
@@ -135,6 +141,7 @@ def _likeliest_tissue(blocks: Blocks, times: Array, in_box: Array, run: Run) -> 
         solidity = binary_erosion(inside)[inside].mean()
         score = _spans(inside, in_box).prod() * times[inside].mean() * share / (share + _SPILL_WEIGHT * spill)
         score *= (solidity + _SOLIDITY_FLOOR) ** _SOLIDITY_POWER
+        score *= _edged_share(inside, blocks)
         if score > best_score:
             best_score = score
             best = inside

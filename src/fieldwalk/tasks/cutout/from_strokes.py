@@ -76,7 +76,17 @@ _LEAK_POWER = 4  # A walk that leaves the picture ends in each class with odds o
 _TINY = np.float32(1e-3)
 
 
-def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run) -> Prior:
+class Samples(NamedTuple):
+    """The blocks under and near each class's strokes, and what they say of the colours."""
+
+    members: Array
+    """(classes, *shape)"""
+    likelihoods: Array
+    """The log likelihood of each block's colour under each class, blurred: (classes, *shape)."""
+    appearance: Appearance
+
+
+def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run) -> tuple[Prior, Samples]:
     """From `seeds` (classes, *shape), which is True where a block is marked as a class."""
     ndim = len(blocks.shape)
     powers = _POWERS[ndim]
@@ -89,7 +99,8 @@ def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run)
     separation = colour_separation(probabilities, samples)
     check_time(run)
 
-    distances = _class_distances(lengths, seeds, blocks.blurred(likelihoods, CLASS_SIGMA))
+    likelihoods = blocks.blurred(likelihoods, CLASS_SIGMA)
+    distances = _class_distances(lengths, seeds, likelihoods)
     offsets = _DISTANCE_OFFSET[ndim] * _sum_of_two_least(distances) + _TINY
     log_odds = -_between(powers.distance, separation) * np.log(distances + offsets)
     breadths = _breadths(spreads, distances, blocks.frame * blocks.live)
@@ -103,7 +114,8 @@ def stroke_prior(blocks: Blocks, seeds: Array, appearance: Appearance, run: Run)
         log_odds += walk_power * np.log(
             _first_meetings(blocks, samples, probabilities, breadths, appearance, run) + _WALK_FLOOR
         )
-    return Prior(blocks.blurred(log_odds, powers.sigma), _outlier_shares(breadths, ndim), int(breadths.argmax()))
+    prior = Prior(blocks.blurred(log_odds, powers.sigma), _outlier_shares(breadths, ndim), int(breadths.argmax()))
+    return prior, Samples(samples, likelihoods, appearance)
 
 
 def _between(ends: tuple[float, float], share: float) -> float:

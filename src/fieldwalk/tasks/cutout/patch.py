@@ -16,7 +16,7 @@ from fieldwalk.tasks.cutout.colours import Appearance
 from fieldwalk.tasks.cutout.cues import path_lengths
 from fieldwalk.tasks.cutout.field import Labelling, label_blocks
 from fieldwalk.tasks.cutout.from_box import box_prior
-from fieldwalk.tasks.cutout.from_strokes import stroke_prior
+from fieldwalk.tasks.cutout.from_strokes import Samples, stroke_prior
 from fieldwalk.tasks.cutout.geodesic import nearest_seeds
 from fieldwalk.tasks.cutout.looks import choose_looks
 from fieldwalk.tasks.cutout.marks import BACKGROUND, OBJECT, UNMARKED, Marks, corners_of, window_between
@@ -25,6 +25,11 @@ from fieldwalk.tasks.deadline import check_time
 
 MAX_GROUPS = 8
 """Time grows with the classes that are solved for. Beyond this, those that look alike are solved for together."""
+
+# More classes than this are objects of a few kinds, and need only a group for each kind. Those of a kind differ by
+# less than a share of their contrast with the class that has the most seeds.
+_MANY_CLASSES = 32
+_ALIKE_SHARE = 0.5
 
 _MAX_BLOCKS = {2: 20_000, 3: 200_000}  # By the number of axes. More keep smaller parts, and take longer.
 _MAX_BLOCK_CLASSES = {2: 160_000, 3: 500_000}
@@ -59,6 +64,8 @@ class Patch:
     band: Band | None
     pixels: Array
     """The label of each pixel, after any `zooms`."""
+    samples: Samples | None = None
+    """What the groups' strokes showed of their colours."""
     zooms: tuple[Zoom, ...] = ()
 
 
@@ -78,11 +85,12 @@ def cut_from_strokes(
     if n_groups == 1:
         groups = Labelling(np.zeros(blocks.shape, np.int16), np.zeros((1, *blocks.shape), np.float32))
         background = 0
+        samples = None
     else:
         members = np.array([group_seeds == group for group in range(n_groups)])
         blocks = choose_looks(blocks, members)
         appearance = Appearance(blocks.colours, blocks.live, lag=max(round(2 * blocks.grain), 1))
-        prior = stroke_prior(blocks, members, appearance, run)
+        prior, samples = stroke_prior(blocks, members, appearance, run)
         groups = label_blocks(blocks, group_seeds, prior, appearance, run, in_box=False)
         background = prior.background
 
@@ -97,7 +105,7 @@ def cut_from_strokes(
     elif band is not None:
         places = np.array(np.unravel_index(band.pixels, pixels.shape)) // np.array(coarsening.block_shape)[:, None]
         pixels.ravel()[band.pixels] = classes[(band.labels, *places)]
-    return Patch(codes, coarsening, labels, background, groups, band, pixels)
+    return Patch(codes, coarsening, labels, background, groups, band, pixels, samples)
 
 
 def cut_from_box(scene: Scene, coarsening: Coarsening, seeds: Array, box: Window, run: Run, *, rough: bool) -> Patch:
@@ -145,7 +153,12 @@ def _groups(blocks: Blocks, n_classes: int) -> Array:
     sums = [np.bincount(blocks.seeds[marked], component[marked], n_classes) for component in blocks.colours]
     means = np.transpose(sums)[others] / counts[others, None]
     groups[counts.argmax()] = 0
-    groups[others] = fcluster(linkage(means, "ward"), MAX_GROUPS - 1, "maxclust")
+    n_groups = MAX_GROUPS - 1
+    if len(others) > _MANY_CLASSES:
+        largest = np.transpose(sums)[counts.argmax()] / counts.max()
+        contrast = np.median(np.linalg.norm(means - largest, axis=1))
+        n_groups = min(n_groups, fcluster(linkage(means, "average"), _ALIKE_SHARE * contrast, "distance").max())
+    groups[others] = fcluster(linkage(means, "ward"), n_groups, "maxclust")
     return groups
 
 

@@ -46,7 +46,7 @@ class Problem:
     """What stays the same from one set of strokes to the next."""
 
     image: Array
-    """The caller's, with channels last."""
+    """A copy of the caller's, with channels last. It is read again if later scribbles change where there is data."""
     has_data: Array
     """Where the image and the mask have data."""
     valid: Array

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+from skimage.measure import label as connected_pieces
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.neighbours import axis_pairs
@@ -24,6 +25,7 @@ _SHARP_SIGMA = 0.45  # In blocks: the blur that keeps borders in their place
 _SOFT_SIGMA = 0.7  # In blocks: the blur that keeps noise from adding up along a path
 _NO_DATA_STEP = 2  # In typical steps: what an edge of a block with no data counts as
 _MAX_MEDIAN_OVER_MEAN = 2  # Where most steps are 0, the rest are borders and not noise.
+_CONNECTIVITY = 2  # Of a piece: blocks that share an edge touch, so that thin oblique parts hold together.
 _FRAME_ASPECT = 0.5  # The ends of an axis shorter than this share of the longest are those of a slab, not a frame.
 
 
@@ -107,6 +109,10 @@ class Blocks:
         """The same with less noise, and wider borders."""
         return relative_squares(self.squared_steps(self.blurred(self.colours, _SOFT_SIGMA)))
 
+    def contrasts_between(self, labels: Array) -> Array:
+        """The `soft_contrasts` of the edges that join different `labels`."""
+        return np.concatenate([part[np.diff(labels, axis=axis) != 0] for axis, part in enumerate(self.soft_contrasts)])
+
     @cached_property
     def frame(self) -> Array:
         """How far each block counts as being on the picture's frame, from 0 to 1."""
@@ -116,6 +122,11 @@ class Blocks:
             if self.shape[axis] > 1:
                 np.moveaxis(frame, axis, 0)[[0, -1]] = min(sides[axis] / (_FRAME_ASPECT * sides.max()), 1) ** 2
         return frame
+
+
+def pieces_of(labels: Array) -> Array:
+    """A number from 1 for each connected set of blocks that have one label."""
+    return connected_pieces(labels, background=UNMARKED, connectivity=_CONNECTIVITY)
 
 
 def sampled_steps(squares: Sequence[Array]) -> Array:

@@ -1,14 +1,15 @@
 """Closer looks at the objects that are only a few blocks thick.
 
-Each is cut out again in a window of its own, whose blocks are smaller. The first answer seeds the window's frame. So
-the work follows the objects and not the picture, and an object whose window has no new stroke need not be cut again.
+Each is cut out again in a window of its own, whose blocks are smaller. The first answer seeds the window's frame and
+the object's core. So the work follows the objects and not the picture, and an object whose window has no new stroke
+need not be cut again.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -18,16 +19,18 @@ from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pyramids import Coarsening
 from fieldwalk.imaging.tiling import Window, shape_of
-from fieldwalk.tasks.cutout.field import pieces_of, volumes_and_surfaces
+from fieldwalk.tasks.cutout.field import volumes_and_surfaces
 from fieldwalk.tasks.cutout.marks import UNMARKED, Marks, corners_of, window_between
 from fieldwalk.tasks.cutout.patch import Patch, Zoom, block_budget, cut_from_strokes
-from fieldwalk.tasks.cutout.scene import Scene, seed_blocks
+from fieldwalk.tasks.cutout.scene import Scene, pieces_of, seed_blocks
 from fieldwalk.tasks.deadline import check_time
 
 _MAX_THICKNESS = {2: 1.6, 3: 2.0}  # Volume over surface, in blocks: that of a disc of radius 4, or a ball of radius 9
 _MIN_GAIN = 1.5  # The blocks' side must shrink by this factor.
 _MARGIN_SHARE = 0.3  # Of the object's size: what its window adds on each side
 _MIN_MARGIN = 3  # In blocks
+_CORE_SHARE = 0.5  # Of an object's greatest depth
+_CORE_DEPTH = 2  # In blocks
 _OWNED_SIDE = 3  # In blocks: the dilation of an object that covers the pixels which its border may reach
 
 
@@ -51,11 +54,12 @@ def with_zooms(scene: Scene, marks: Marks, patch: Patch, run: Run, earlier: tupl
     if max(patch.coarsening.block_shape) == 1:
         return patch
     pieces = pieces_of(patch.labels)
+    codes = set(patch.codes.tolist())
     by_name = {zoom.name: zoom for zoom in earlier}
 
     def zoom_on(target: _Target) -> Zoom | None:
         zoom = by_name.get(target.name)
-        if zoom is not None and _still_holds(zoom, target, marks, patch):
+        if zoom is not None and _still_holds(zoom, target, marks, codes, patch.codes[patch.background]):
             return zoom
         with suppress(OutOfTime):
             check_time(run)
@@ -89,13 +93,11 @@ def _targets(scene: Scene, marks: Marks, patch: Patch, pieces: Array) -> Iterato
             yield _Target(number, marks.where(marked_pieces == number), extent, window)
 
 
-def _still_holds(zoom: Zoom, target: _Target, marks: Marks, patch: Patch) -> bool:
+def _still_holds(zoom: Zoom, target: _Target, marks: Marks, codes: set[Any], surround: Any) -> bool:
     """Whether a zoom's strokes are as they were, and its window still suits the object."""
-    window = corners_of(zoom.window)
-    extent = corners_of(target.extent)
-    fits = (window[0] <= extent[0]).all() and (extent[1] <= window[1]).all()
+    fits = all(old.start <= new.start and new.stop <= old.stop for old, new in zip(zoom.window, target.extent))
     is_tight = prod(shape_of(zoom.window)) < _MIN_GAIN ** len(zoom.window) * prod(shape_of(target.window))
-    has_same_classes = zoom.surround == patch.codes[patch.background] and np.isin(zoom.patch.codes, patch.codes).all()
+    has_same_classes = zoom.surround == surround and {*zoom.patch.codes.tolist()} <= codes
     return bool(fits and is_tight and has_same_classes and zoom.marks.equals(marks.within(zoom.window)))
 
 
@@ -112,8 +114,9 @@ def _cut_again(scene: Scene, marks: Marks, patch: Patch, pieces: Array, target: 
         )
     )
     seeds = seed_blocks(near_marks.places, patch.codes.searchsorted(near_marks.numbers), coarsening)
-    from_frame = _inner_frame(window, scene.valid.shape, seeds.shape) & (seeds == UNMARKED)
-    seeds[from_frame] = patch.labels[parents][from_frame]
+    in_piece = pieces[parents] == target.number
+    is_settled = _inner_frame(window, scene.valid.shape, seeds.shape) | _core(in_piece, coarsening, patch.coarsening)
+    seeds = np.where(is_settled & (seeds == UNMARKED), patch.labels[parents], seeds)
     classes = np.union1d(seeds[seeds != UNMARKED], patch.codes.searchsorted(near_marks.numbers))
     seeds = np.where(seeds == UNMARKED, UNMARKED, classes.searchsorted(seeds)).astype(np.int16)
     closer = with_zooms(near, near_marks, cut_from_strokes(near, coarsening, seeds, patch.codes[classes], run), run)
@@ -123,9 +126,15 @@ def _cut_again(scene: Scene, marks: Marks, patch: Patch, pieces: Array, target: 
     new_pieces = pieces_of(closer.labels)
     own_pieces = new_pieces[tuple(own_marks.places // np.array(coarsening.block_shape)[:, None])]
     reach = np.ceil(np.divide(patch.coarsening.block_shape, coarsening.block_shape)).astype(int)
-    owned = ndimage.maximum_filter(pieces[parents] == target.number, 2 * reach + 1)
+    owned = ndimage.maximum_filter(in_piece, 2 * reach + 1)
     owned |= ndimage.maximum_filter(np.isin(new_pieces, own_pieces), _OWNED_SIDE)
     return Zoom(window, closer, coarsening.expand(owned), target.name, near_marks, patch.codes[patch.background])
+
+
+def _core(piece: Array, coarsening: Coarsening, earlier: Coarsening) -> Array:
+    """The blocks that are deep in a `piece`, both beside its own size and beside the `earlier` blocks."""
+    depths = ndimage.distance_transform_edt(piece, coarsening.spacing)
+    return depths > max(_CORE_SHARE * depths.max(), _CORE_DEPTH * earlier.side / coarsening.side)
 
 
 def _inner_frame(window: Window, whole_shape: tuple[int, ...], shape: tuple[int, ...]) -> Array:
