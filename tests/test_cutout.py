@@ -11,9 +11,12 @@ from skimage import filters, morphology, segmentation
 from test_tasks import scene
 
 import fieldwalk as fw
+from fieldwalk.imaging.pyramids import Coarsening
 from fieldwalk.tasks.cutout import borders
+from fieldwalk.tasks.cutout.continuation import continuations
 from fieldwalk.tasks.cutout.geodesic import nearest_seeds
 from fieldwalk.tasks.cutout.lattice import Lattice
+from fieldwalk.tasks.cutout.scene import Blocks, Scene
 from fieldwalk.tasks.cutout.walker import Walk
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -181,14 +184,22 @@ def test_confidence_is_near_chance_on_a_twin_until_a_stroke_is_on_it():
     assert np.median(first.update(marks).confidence[right]) > 0.8
 
 
-def test_a_click_follows_a_vessel_to_its_ends_but_not_into_a_neighbour():
+def test_a_click_follows_a_vessel_to_its_ends():
     z, y, x = np.indices((100, 36, 36), sparse=True)
     vessel = (np.hypot(y - 18 - 6 * np.sin(z / 15), x - 18) < 3) & (abs(z - 50) < 44)
     assert dice(fw.cutout(noisy(vessel, 0.2), 1 * ball(vessel.shape, (24, 24, 18), 1)).labels == 1, vessel) > 0.9
 
-    clicked, neighbour = (ball(vessel.shape, (at, 18, 18), 10) for at in (40, 59))
-    labels = fw.cutout(noisy(clicked | neighbour, 0.2), 1 * ball(vessel.shape, (40, 18, 18), 1)).labels
-    assert dice(labels == 1, clicked) > 0.85
+
+@pytest.mark.parametrize(("radius", "stroke", "is_followed"), [(3, 1, True), (9, 1, False), (3, 12, False)])
+def test_only_a_click_is_continued_and_only_into_what_is_no_thicker(radius, stroke, is_followed):
+    z, y, x = np.indices((90, 24, 24), sparse=True)
+    like = np.hypot(y - 12, x - 12) < np.where(z < 30, 3, radius)
+    seeds = np.full(like.shape, -1, np.int16)
+    seeds[2 : 2 + stroke, 12, 12] = 1
+    pixels = Scene(like[..., None].astype(np.float32), np.ones(like.shape, bool), [1, 1, 1])
+    blocks = Blocks(pixels, Coarsening(like.shape, [1, 1, 1], like.size), seeds)
+    found = continuations(blocks, seeds, 1 * (like & (z < 20)), -4.0 * np.array([like, ~like]), background=0)
+    assert (found[20:, 12, 12] == (1 if is_followed else -1)).all()
 
 
 @pytest.mark.parametrize(("shape", "spacing"), [((300, 300), (1, 1)), ((30, 200, 200), (3.5, 1, 1))])
