@@ -4,6 +4,9 @@ Each round reheats the best labelling to a random temperature and cools it again
 blocks can move through constraints, and the scanline sampler makes many more sweeps. Each connected piece in which
 a result differs from the best labelling is then kept if it lowers the energy. While rounds fail, they grow longer
 and the blocks grow larger.
+
+A dense model can have several phases, and then slow cooling always enters the one with the most entropy, which need
+not have the least energy. So a round that fails is followed by quick coolings from random labellings.
 """
 
 from functools import partial
@@ -16,12 +19,15 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.random import draw_key
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.inference.methods import make_sampler
-from fieldwalk.inference.minimising.budget import CLOSED_GAP
+from fieldwalk.inference.minimising.budget import CLOSED_GAP, WIDE_GAP
 from fieldwalk.inference.minimising.search import Search
+from fieldwalk.inference.starts import spread_start
 from fieldwalk.mcmc.contract import Kernel, State
 from fieldwalk.mcmc.kernels.blocks import Blocks
 from fieldwalk.mcmc.kernels.scanline import MOVES
+from fieldwalk.mcmc.kernels.slices import Softening, slice_sweeps
 from fieldwalk.mcmc.kernels.tempering import crossover
+from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.models.scale import ordinary_cost
 
 # The size of a block's tables. Larger blocks escape deeper minima, but make fewer sweeps for the same work.
@@ -54,6 +60,11 @@ _LOG2_MAX_FIRST_TEMPERATURE = 1  # Up to the reference degree. Beyond it, the li
 _REFERENCE_DEGREE = 4
 _LOG2_COOLING_RATIOS = (-4, -1.5)
 
+_LOG2_RESTART_SWEEPS = (3, 6)
+_RESTART_WORK = 2e5  # Besides its sweeps
+_MAX_RESTART_MISSES = 32  # Restarts are given up after so many in a row have ended a wide gap above the best.
+_FORBIDDEN_PAIR_COST = 1e6  # In ordinary costs. It is finite so that a random start can be repaired.
+
 _GREEDY_BETA = 1e9  # Per ordinary cost. At so high a 1 / T, crossover keeps the better version of every piece.
 
 
@@ -68,16 +79,47 @@ def _make_blocks(search: Search, max_entries: int) -> Blocks:
     return search.in_time(partial(Blocks, search.model, move, max_entries, _MAX_BLOCK_RANK, pool=search.pool))
 
 
-def _plan_annealing(search: Search, sampler: Kernel, work: float, cost_scale: float) -> _Annealing:
-    """An annealing from the best labelling, between random temperatures."""
+def _draw_temperatures(search: Search, n_sweeps: int, cost_scale: float) -> Array:
     random = search.run.random
     degree_octaves = max(np.log2(search.model.degree / _REFERENCE_DEGREE) / 2, 0)
     log2_first = random.uniform(_LOG2_MIN_FIRST_TEMPERATURE, _LOG2_MAX_FIRST_TEMPERATURE + degree_octaves)
     first_temperature = cost_scale * 2**log2_first
     last_temperature = first_temperature * 2 ** random.uniform(*_LOG2_COOLING_RATIOS)
-    n_sweeps = max(int(work / sampler.effort), _MIN_SWEEPS)
-    temperatures = np.geomspace(first_temperature, last_temperature, n_sweeps)
-    return _Annealing(sampler, temperatures, State(search.labels.copy(), draw_key(random)))
+    return np.geomspace(first_temperature, last_temperature, n_sweeps)
+
+
+def _plan_annealing(search: Search, sampler: Kernel, work: float, cost_scale: float) -> _Annealing:
+    """An annealing from the best labelling, between random temperatures."""
+    temperatures = _draw_temperatures(search, max(int(work / sampler.effort), _MIN_SWEEPS), cost_scale)
+    return _Annealing(sampler, temperatures, State(search.labels.copy(), draw_key(search.run.random)))
+
+
+class _Restarts:
+    """Quick coolings of a pairwise model from random labellings, for as long as they come near the best one."""
+
+    def __init__(self, search: Search, cost_scale: float) -> None:
+        self._search = search
+        self._cost_scale = cost_scale
+        self._softening = Softening(FORBIDDEN, _FORBIDDEN_PAIR_COST * cost_scale)
+        self._n_misses = 0
+
+    def run(self, max_work: float) -> float:
+        """Offer each result until `max_work` is reached, and return the work."""
+        search = self._search
+        random = search.run.random
+        work = 0.0
+        while work < max_work and self._n_misses < _MAX_RESTART_MISSES and not search.stop_reason():
+            labels = spread_start(search.model, search.run)
+            cooling = _draw_temperatures(search, int(2 ** random.uniform(*_LOG2_RESTART_SWEEPS)), self._cost_scale)
+            temperatures = np.append(cooling, np.zeros(_QUENCH_SWEEPS))
+            work += _RESTART_WORK + slice_sweeps(
+                search.model, labels, temperatures, self._softening, random, search.pool
+            )
+            shortfall = search.energy_of(labels) - search.energy
+            self._n_misses = 0 if shortfall < WIDE_GAP * search.excess else self._n_misses + 1
+            if shortfall < 0:
+                search.offer(labels)
+        return work
 
 
 def _anneal_and_quench(blocks: Blocks, pool: WorkerPool, annealing: _Annealing) -> Array:
@@ -106,6 +148,7 @@ def anneal_repeatedly(search: Search) -> str:
     if model.max_edge_range < inf:
         scanline = search.in_time(partial(make_sampler, model, "scanline", pool=search.pool))
     blocks = _make_blocks(search, block_entries)
+    restarts = _Restarts(search, cost_scale)
     work = 0.0
     failures = 0  # A success takes one off.
     failures_before_growth = _FAILURES_PER_BLOCK_SIZE
@@ -133,5 +176,7 @@ def anneal_repeatedly(search: Search) -> str:
         for labels in search.pool.map(partial(_anneal_and_quench, blocks, search.pool), annealings):
             _keep_better_pieces(search, labels, cost_scale)
         improved = search.energy < energy_before - _MIN_RELATIVE_GAIN * search.excess
+        if not improved and model.is_pairwise:
+            work += restarts.run(annealing_work)
         failures = max(failures - 1, 0) if improved else failures + 1
     return stopped or search.final_reason()
