@@ -26,7 +26,12 @@ _MAX_SWEEP_SHARE = 1 / 4  # Of `max_sweeps`, for one round
 _MIN_CLOSED_SHARE = 0.05
 
 _STEPS_PER_CHECK = 25
+_DECODING_PASSES = (
+    2  # Of TRW-S from the trees' messages, which give a labelling in which the trees' ties are broken alike
+)
 _MIN_RELATIVE_GAIN = 1e-7  # A method has converged once it expects no more than this share of the excess energy.
+_MIN_LATE_GAIN = 1e-3  # Of the whole gain on trees
+_MIN_CHECKS = 16
 _BYTES_PER_COPIED_CHOICE = 80  # In the trees, besides what the method takes
 
 
@@ -60,6 +65,12 @@ def _pass_exact_messages(relaxation: Relaxation) -> None:
             break
 
 
+def _has_levelled_off(values: list[float]) -> bool:
+    """Whether the second half of the checks added little. If the error falls as 1 / steps, about as much is left."""
+    late_gain = values[-1] - values[len(values) // 2]
+    return len(values) >= _MIN_CHECKS and late_gain < _MIN_LATE_GAIN * (values[-1] - values[0])
+
+
 def _ascend_on_trees(relaxation: Relaxation, method: type[Subgradient | Bundle]) -> None:
     search = relaxation.search
     node = relaxation.node
@@ -73,6 +84,7 @@ def _ascend_on_trees(relaxation: Relaxation, method: type[Subgradient | Bundle])
 
     # A penalty in the labelling says nothing of how far the bound can rise.
     solver = method(trees, gap=min(node.gap, ordinary_cost(search.model) * len(node.labelling)))
+    values = []
     has_converged = False
     while node.gap > relaxation.tolerance and not has_converged:
         n_steps = int(min(_STEPS_PER_CHECK, search.max_sweeps - search.sweeps))
@@ -80,9 +92,13 @@ def _ascend_on_trees(relaxation: Relaxation, method: type[Subgradient | Bundle])
         for _ in range(n_steps):
             optima = solver.step()
             has_converged &= solver.expected_gain <= _MIN_RELATIVE_GAIN * search.excess
+        values.append(solver.best_value)
+        has_converged |= _has_levelled_off(values)
         rival = trees.labelling(optima, search.run.random)
         node.offer(node.ascent.choose(node.ascent.free_sites, start=rival))
         node.bound = max(node.bound, trees.bound(solver.best_multipliers))
+        node.problem.duals[:] = trees.duals()
+        node.ascend(_DECODING_PASSES)
         relaxation.checkpoint(n_steps)
 
 

@@ -178,6 +178,10 @@ class Trees:
         site_minima = np.minimum.reduceat(left_over, self._problem.choice_starts[:-1])
         return lower_sum(np.array([self._ascent.minima().bound]), site_minima)
 
+    def duals(self) -> Array:
+        """The messages of the latest solution, as duals of the problem. Their bound is at least the trees'."""
+        return np.nan_to_num(self._forest.duals, neginf=0.0)
+
     def labelling(self, optima: TreeOptima, random: np.random.Generator) -> Array:
         """A labelling of the problem, in which each site follows the highest of its trees in a random ranking."""
         ranks = random.permutation(len(self.choice_starts) - 1)[self._copy_trees]
