@@ -1,10 +1,13 @@
 """The dual methods and "ilp", against brute force, elimination and the linear program."""
 
 import itertools
+import multiprocessing.spawn
 import os
 import signal
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,8 @@ from relaxation import linear_program_bound
 import fieldwalk as fw
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
-from fieldwalk.inference.minimising import decomposition, proof
+from fieldwalk.inference.minimising import decomposition, proof, reheating, relaxation
+from fieldwalk.inference.minimising.search import Search
 from fieldwalk.models import checks
 from fieldwalk.solvers.dual import confinement, highs
 from fieldwalk.solvers.dual.ascent import Ascent
@@ -297,6 +301,14 @@ def test_models_with_nothing_to_choose_or_no_edges(method):
         assert (best.stopped, best.energy) == ("optimal", fw.minimize(model, "exact").energy)
 
 
+@pytest.mark.parametrize("method", [*DUAL_METHODS, "ilp"])
+def test_a_labelling_that_costs_nothing_is_proved(method):
+    """Each pair must be (0, 1), at a weight that is not whole. No share of an energy of 0 can allow for rounding."""
+    model = fw.Graph(np.zeros((4, 2)), [[0, 1], [0, 3], [2, 1], [2, 3]], [[1, 0], [4, 1]], weights=np.full(4, 0.7))
+    best = fw.minimize(model, method)
+    assert (best.stopped, best.energy, best.lower_bound) == ("optimal", 0, 0)
+
+
 def too_hard():
     return complete(np.random.default_rng(8), 30, 4)[0]
 
@@ -346,6 +358,74 @@ def test_a_process_that_fails_says_why(processes, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(RuntimeError, match="a broken installation"):
         fw.minimize(too_hard(), "ilp")
+
+
+@pytest.mark.parametrize(
+    "executable, frozen", [(None, False), ("", False), ("qgis-bin.exe", False), ("python", True), ("python3", False)]
+)
+def test_with_no_interpreter_ilp_says_so_and_the_default_goes_on(executable, frozen, processes, monkeypatch, tmp_path):
+    executable = executable and str(tmp_path / executable)
+    if frozen or "qgis" in str(executable):
+        Path(executable).symlink_to(sys.executable)  # So that it could be started
+    monkeypatch.setattr(sys, "executable", executable)
+    monkeypatch.setattr(sys, "frozen", frozen, raising=False)
+    monkeypatch.setattr(multiprocessing.spawn, "_python_exe", executable)
+    with pytest.raises(RuntimeError, match=r"multiprocessing\.set_executable"):
+        fw.minimize(too_hard(), "ilp")
+
+    monkeypatch.setattr(proof, "WIDE_GAP", np.inf)
+    with Run("", 600, 0, 1, False) as run:
+        search = Search(too_hard(), run, max_sweeps=None)
+        assert proof.end_with_proof(search) is None
+    assert -np.inf < search.bound < search.energy < np.inf
+    assert not processes
+
+
+def test_a_frozen_program_can_name_an_interpreter(programs, processes, monkeypatch):
+    monkeypatch.setattr(multiprocessing.spawn, "_python_exe", os.fsencode(sys.executable))
+    monkeypatch.setattr(sys, "executable", "")
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    model, plain = colouring(5, 3, clash=1.0, unary_scale=1)
+    check_proof(model, plain.optimum())
+    assert len(processes) == 1
+
+
+@pytest.mark.parametrize("kind", ["convex", "short lists"])
+def test_ilp_fills_in_no_unary_costs_where_the_default_does_not(kind, monkeypatch):
+    n_labels = 1000
+    if kind == "convex":  # The shifts round a ring of six add up to 2, and should to 0.
+        shifts = [np.array([1, 0, 0, 1, 0, 0])]
+        model = fw.Grid(fw.SparseUnary((6, n_labels)), fw.Convex(1, shifts), periodic=True)
+    else:  # Five edges cannot all join different labels.
+        entries = list(itertools.product(range(5), (3, 900)))
+        model = fw.Grid(fw.SparseUnary((5, n_labels), entries, np.zeros(10)), fw.Potts(-1), periodic=True)
+    widths = []
+    monkeypatch.setattr(relaxation, "read_model", lambda model: widths.append(model.n_labels) or read_model(model))
+    check_proof(model, 2 if kind == "convex" else -4)
+    assert n_labels not in widths
+
+
+@pytest.mark.parametrize("method", DUAL_METHODS)
+def test_ties_between_the_trees_are_broken_alike(method):
+    """Three seeds pull on an empty field, so the relaxation is fractional over a wide region."""
+    seeds = np.full((18, 18), -1)
+    seeds[0, 3:-3], seeds[4:, 0], seeds[4:, -1] = range(3)
+    model = fw.Grid(np.zeros((18, 18, 3)), fw.Potts(1), connectivity=2).clamp(seeds)
+    assert fw.minimize(model, method, max_sweeps=300).energy <= fw.minimize(model).energy + 1e-9
+
+
+def test_restarts_leave_the_phase_that_slow_cooling_enters():
+    """Labels 0 and 1 attract one another. Label 2 attracts only itself, but more, and so is the optimum."""
+    table = np.zeros((3, 3))
+    table[:2, :2] = -1
+    table[2, 2] = -1.002
+    pairs = list(itertools.combinations(range(12), 2))
+    model = fw.Graph(np.zeros((12, 3)), pairs, table)
+    with Run("", None, 0, 1, False) as run:
+        search = Search(model, run, max_sweeps=None)
+        search.offer(model.pack(np.zeros(12, int)))
+        reheating._Restarts(search, cost_scale=1.0).run(max_work=1e8)
+    assert (model.unpack(search.labels) == 2).all()
 
 
 @pytest.mark.parametrize("kind", ["large", "higher order"])

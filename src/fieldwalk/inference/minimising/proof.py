@@ -5,14 +5,16 @@ from math import inf
 
 from fieldwalk.inference.methods import is_small
 from fieldwalk.inference.minimising.budget import WIDE_GAP, Budget
+from fieldwalk.inference.minimising.convex import run_convex
 from fieldwalk.inference.minimising.descent import cut_if_binary, ensure_labelling
 from fieldwalk.inference.minimising.message_rounds import MessageRounds
 from fieldwalk.inference.minimising.polishing import Polisher
 from fieldwalk.inference.minimising.reheating import anneal_repeatedly
 from fieldwalk.inference.minimising.relaxation import Relaxation
 from fieldwalk.inference.minimising.search import Search
+from fieldwalk.inference.minimising.short_lists import run_short_lists
 from fieldwalk.solvers.dual.confinement import Prover
-from fieldwalk.solvers.dual.highs import Highs
+from fieldwalk.solvers.dual.highs import Highs, ProcessError
 from fieldwalk.solvers.dual.reading import problem_bytes, to_labelling, to_labels
 from fieldwalk.solvers.messages import Messages
 
@@ -86,7 +88,9 @@ def _prove(search: Search, max_gap: float, rounds: MessageRounds | None = None) 
 
 def run_ilp(search: Search) -> str:
     """Find the optimum and prove it, within the search's limits, and say why it stopped."""
-    return _prove(search, max_gap=inf)
+    if run_convex(search, warm=False) == "optimal":
+        return "optimal"
+    return run_short_lists(search, run_ilp) or _prove(search, max_gap=inf)
 
 
 def end_with_proof(search: Search, rounds: MessageRounds | None = None) -> str | None:
@@ -98,7 +102,7 @@ def end_with_proof(search: Search, rounds: MessageRounds | None = None) -> str |
     has_wide_gap = search.bound > -inf and search.gap_exceeds(WIDE_GAP)
     is_affordable = search.run.time_limit < inf and problem_bytes(model) <= _MAX_ENDING_BYTES
     if is_affordable and not has_wide_gap and model.label_costs is None and not search.stop_reason():
-        with suppress(MemoryError):
+        with suppress(MemoryError, ProcessError):
             if _prove(search, WIDE_GAP, rounds) == "optimal":
                 return "optimal"
     return search.stop_reason()

@@ -4,9 +4,11 @@ Even on a small program, HiGHS can go for seconds without looking at its clock o
 limit on memory. A process can be ended at any moment: at the time limit, at Ctrl-C, or when memory runs short.
 """
 
+import multiprocessing.spawn
 import os
 import pickle
 import queue
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,6 +27,24 @@ _WORKER = Path(__file__).with_name("highs_worker.py")
 _POLL_SECONDS = 0.02
 _MAX_MEMORY_SHARE = 0.8  # Of the machine's, for both processes. The rest is for what HiGHS takes between two looks.
 _KILLED = -9  # The exit status of a process that the system ends for want of memory
+_INTERPRETER_NAME = re.compile(r"(python|pypy)[\d.]*[a-z_]{0,3}(\.exe)?", re.IGNORECASE)  # Such as python3.13t
+_ADVICE = "Pass the path of an interpreter of this Python version to multiprocessing.set_executable"
+
+
+class ProcessError(RuntimeError):
+    """HiGHS' process cannot be started, or has failed."""
+
+
+def _interpreter() -> str:
+    """The program that `multiprocessing` would start, unless that may be a host which embeds Python."""
+    executable = os.fsdecode(multiprocessing.spawn.get_executable() or "")
+    is_frozen_program = getattr(sys, "frozen", False) and executable == sys.executable
+    if _INTERPRETER_NAME.fullmatch(Path(executable).name) and not is_frozen_program:
+        return executable
+    raise ProcessError(
+        f'"ilp" needs a second Python process for this model, but {executable!r} does not look like an interpreter. '
+        f"This Python may be embedded or frozen. {_ADVICE}"
+    )
 
 
 def _exchange(process: subprocess.Popen[bytes], program: dict[str, Any], reports: queue.SimpleQueue[Any]) -> None:
@@ -52,7 +72,10 @@ class Highs:
         self._resources = ExitStack()
 
     def solve(self, program: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Each "solution" and "bound" of `highs_worker`, as it comes. It may raise `OutOfTime` or `MemoryError`."""
+        """Each "solution" and "bound" of `highs_worker`, as it comes.
+
+        It may raise `OutOfTime`, `MemoryError` or `ProcessError`.
+        """
         process = self._process or self._start()
         reports: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         exchange = threading.Thread(target=_exchange, args=(process, program, reports), name="fieldwalk-highs")
@@ -76,14 +99,15 @@ class Highs:
             self._resources.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
+        command = [_interpreter(), "-P", str(_WORKER)]  # -P keeps the script's neighbours from hiding other modules.
         self._errors: IO[bytes] = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        process = subprocess.Popen(
-            [sys.executable, "-P", _WORKER],  # -P keeps the script's neighbours from hiding other modules.
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-        )
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        try:
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, env=environment
+            )
+        except OSError as error:
+            raise ProcessError(f"HiGHS' process could not be started by {command[0]}: {error}. {_ADVICE}") from error
         self._process = self._resources.enter_context(process)
         return process
 
@@ -111,4 +135,4 @@ class Highs:
             return MemoryError()
         self._errors.seek(0)
         output = self._errors.read().decode(errors="replace").strip()
-        return RuntimeError(f"HiGHS' process, run by {sys.executable}, ended with status {status}: {output}")
+        return ProcessError(f"HiGHS' process, run by {_interpreter()}, ended with status {status}: {output}")

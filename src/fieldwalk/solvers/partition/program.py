@@ -1,4 +1,8 @@
-"""A linear or integer program in HiGHS, over variables from 0 to 1, to which violated inequalities are added."""
+"""A linear or integer program in HiGHS, over variables from 0 to 1, to which violated inequalities are added.
+
+HiGHS stays in this process, so that each round starts from the last one's basis. `solvers.dual.highs` solves each
+program once, and they can be far larger, so it uses a process that can be ended.
+"""
 
 from concurrent.futures import ThreadPoolExecutor, wait
 from math import inf
