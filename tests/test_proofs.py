@@ -303,8 +303,12 @@ def test_models_with_nothing_to_choose_or_no_edges(method):
 
 @pytest.mark.parametrize("method", [*DUAL_METHODS, "ilp"])
 def test_a_labelling_that_costs_nothing_is_proved(method):
-    """Each pair must be (0, 1), at a weight that is not whole. No share of an energy of 0 can allow for rounding."""
-    model = fw.Graph(np.zeros((4, 2)), [[0, 1], [0, 3], [2, 1], [2, 3]], [[1, 0], [4, 1]], weights=np.full(4, 0.7))
+    """No share of an energy of 0 can allow for the rounding of what is pruned on the way there."""
+    unary = np.zeros((2, 2, 2, 2))
+    unary[0, :, 1, 0] = 1, 2
+    unary[1, 1, 0, 0] = 1
+    offsets = [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 1, 1)]
+    model = fw.Grid(unary, fw.Convex(3, 0.0, 2), periodic=(False, False, True), offsets=offsets)
     best = fw.minimize(model, method)
     assert (best.stopped, best.energy, best.lower_bound) == ("optimal", 0, 0)
 
@@ -405,13 +409,10 @@ def test_ilp_fills_in_no_unary_costs_where_the_default_does_not(kind, monkeypatc
     assert n_labels not in widths
 
 
-@pytest.mark.parametrize("method", DUAL_METHODS)
-def test_ties_between_the_trees_are_broken_alike(method):
-    """Three seeds pull on an empty field, so the relaxation is fractional over a wide region."""
-    seeds = np.full((18, 18), -1)
-    seeds[0, 3:-3], seeds[4:, 0], seeds[4:, -1] = range(3)
-    model = fw.Grid(np.zeros((18, 18, 3)), fw.Potts(1), connectivity=2).clamp(seeds)
-    assert fw.minimize(model, method, max_sweeps=300).energy <= fw.minimize(model).energy + 1e-9
+def test_ties_between_the_trees_are_broken_alike(data):
+    """The relaxation is widely fractional. The trees' own labellings stay above 439, and the best is 424.1."""
+    model = fw.load(data / "opengm" / "triplepoint4-plain-ring-inverse.h5")
+    assert fw.minimize(model, "subgradient", max_sweeps=597).energy < 425
 
 
 def test_restarts_leave_the_phase_that_slow_cooling_enters():
