@@ -112,8 +112,8 @@ class Relaxation:
             # Only an exact proof makes the bound equal to the energy.
             is_infeasible = node.energy == inf and node.bound >= FORBIDDEN
             search.proved_optimal |= is_infeasible or (self._has_unit_steps and node.gap <= _MAX_WHOLE_GAP)
-            search.proved_optimal |= search.energy == search.model.floor == 0  # The tolerance is then 0 too.
             is_within_tolerance = node.gap <= _PROVED_GAP * search.excess + self._rounding
+            is_within_tolerance |= search.energy == search.model.floor  # Listed costs may cancel, and hide their size.
             self._is_proved = search.proved_optimal or (is_within_tolerance and not self._has_unit_steps)
 
     def checkpoint(self, sweeps: int = 1) -> None:
