@@ -184,6 +184,45 @@ def test_partial_volumes_keep_the_means_pure_and_a_thin_class_thin():
     assert accuracy(result, fractions.argmax(axis=-1), fractions.max(axis=-1) > 0.6) > 0.96
 
 
+def blurred_grains(dense):
+    """Pores, grains and four specks of a third phase, under a scanner's blur."""
+    truth = patches((40, 40, 40), 2, size=3)
+    places = np.indices(truth.shape).T
+    for centre in [(8, 8, 8), (30, 10, 20), (12, 30, 28), (28, 28, 10)]:
+        truth[np.linalg.norm(places - centre, axis=-1).T < 3.5] = 2
+    return ndimage.gaussian_filter(np.array([80.0, 140, dense])[truth], 0.8) + 5 * noise(truth.shape), truth
+
+
+@pytest.mark.parametrize(("classes", "dense"), [(3, 190), ("auto", 300)])
+def test_a_blurred_border_is_not_a_class(classes, dense):
+    volume, truth = blurred_grains(dense)
+    result = fw.classify(volume, classes)
+    assert len(result.means) == 3 and accuracy(result, truth) > 0.95 and accuracy(result, truth, truth == 2) > 0.6
+
+
+def test_a_dark_field_of_few_photons_is_not_a_blank_background():
+    truth = DISC * (np.indices(SHAPE)[0] < 30)
+    result = fw.classify(np.random.default_rng(0).poisson(np.where(truth, 6, 0.1)), "auto")
+    assert result.valid.all() and accuracy(result, truth) > 0.99
+
+
+@pytest.mark.parametrize(("deviation", "blur"), [(25, 0), (15, 1)])
+def test_confidence_is_calibrated_on_smooth_shapes_and_in_correlated_noise(deviation, blur):
+    truth = patches((120, 120), size=2.5, seed=3)
+    errors = ndimage.gaussian_filter(noise(truth.shape), blur)
+    result = fw.classify(MEANS[truth] + deviation * errors / errors.std(), 3)
+    assert result.confidence.mean() == pytest.approx(accuracy(result, truth), abs=0.02)
+
+
+def test_a_field_does_not_carry_the_cerebellum_into_white_matter():
+    datasets = pytest.importorskip("nilearn.datasets")
+    image, white, brain = (
+        getattr(datasets, f"load_mni152_{name}")().get_fdata()[::2, ::2, ::2]
+        for name in ("template", "wm_template", "brain_mask")
+    )
+    assert accuracy(fw.classify(image, 3, mask=brain > 0), 2, (brain > 0) & (white < 0.3)) < 0.02
+
+
 def with_rare_class():
     truth = patches(SHAPE, 2)
     truth[30:35, 30:35] = 2

@@ -71,6 +71,8 @@ class Bias(NamedTuple):
     """(fields, functions). There is one field for each feature, or one for all."""
     origins: Array
     """For each feature."""
+    cost: float = 0.0
+    """In nats for each site: the fields' Occam factor, over the number of independent sites that the cells are worth."""
 
     def corrected(self, features: Array, gains: Array) -> Array:
         origins = self.origins[:, None]
@@ -122,17 +124,20 @@ class BiasFitter:
         cells = cells._replace(design=cells.design * (self.basis.degrees.sum(axis=1) <= max_degree))
         coefficients = np.zeros_like(bias.coefficients)
         origins = bias.origins.copy()
+        cost = 0.0
         for field, group in enumerate(bias.groups):
             own_cells = cells._replace(means=cells.means[:, group])
             precisions = np.linalg.inv(covariances[:, group][:, :, group])
             if seek_origin and len(group) == 1:
                 origins[group] = _best_origin(own_cells, means[:, group[0]], precisions, self._zero[group[0]])
             regression = _Regression(own_cells, means[:, group] - origins[group], precisions)
-            estimate, evidence = regression.solve(regression.robust_weights())
+            cell_weights = regression.robust_weights()
+            estimate, evidence, occam = regression.solve(cell_weights)
             if evidence > _MIN_EVIDENCE:
                 coefficients[field] = estimate
                 coefficients[field, 0] = -self._mean_design @ estimate  # The constant term makes the mean gain 1.
-        return Bias(coefficients, origins)
+                cost += (occam + _MIN_EVIDENCE) / cell_weights.sum()
+        return Bias(coefficients, origins, cost)
 
     def _cells(self, weights: Array) -> _Cells:
         n_classes, n_sites = weights.shape
@@ -167,8 +172,11 @@ class _Regression:
         by_class = self._membership * weights
         return self._columns - self._membership.T @ (by_class @ self._columns / by_class.sum(axis=1, keepdims=True))
 
-    def solve(self, weights: Array) -> tuple[Array, float]:
-        """The coefficients at the best amplitude, and the log of their marginal likelihood over that of no field."""
+    def solve(self, weights: Array) -> tuple[Array, float, float]:
+        """The coefficients at the best amplitude; the evidence; and the Occam factor, which the evidence has paid.
+
+        The evidence is the log of the marginal likelihood over that of no field.
+        """
         centred = self._centred(weights)
         products = centred.T @ (centred * weights[:, None])
         eigenvalues, eigenvectors = np.linalg.eigh(products[:-1, :-1])
@@ -176,9 +184,12 @@ class _Regression:
         scores = eigenvectors.T @ products[:-1, -1]
         variances = np.square(_AMPLITUDES)[:, None]
         posterior_variances = variances / (1 + variances * eigenvalues)
-        evidences = (posterior_variances @ np.square(scores) - np.log1p(variances * eigenvalues).sum(axis=1)) / 2
+        log_shrinkages = np.log1p(variances * eigenvalues).sum(axis=1)
+        evidences = (posterior_variances @ np.square(scores) - log_shrinkages) / 2
         best = evidences.argmax()
-        return eigenvectors @ (posterior_variances[best] * scores) / self._typical_slope, float(evidences[best])
+        estimate = posterior_variances[best] * scores
+        occam = (log_shrinkages[best] + estimate @ estimate / variances[best, 0]) / 2
+        return eigenvectors @ estimate / self._typical_slope, float(evidences[best]), float(occam)
 
     def robust_weights(self) -> Array:
         """Each cell's precision, under Student's t errors whose scale is fitted to the residuals."""
@@ -188,7 +199,7 @@ class _Regression:
         weights = self._cells.sizes
         for has_field in (False, True):
             if has_field:
-                coefficients, _ = self.solve(weights)
+                coefficients = self.solve(weights)[0]
             squares = np.square(self._centred(weights) @ np.append(-coefficients * self._typical_slope, 1))
             is_wide_enough = (squares < _MEDIAN_SQUARE * variances).mean(axis=1) >= 0.5
             variance = variances[min(int(np.count_nonzero(~is_wide_enough)), len(variances) - 1)]

@@ -17,7 +17,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.tasks.classify.bands import Bands
 from fieldwalk.tasks.classify.bias import Bias, BiasFitter
-from fieldwalk.tasks.classify.gaussians import monomials
+from fieldwalk.tasks.classify.gaussians import moments, monomials
 from fieldwalk.tasks.classify.mixture import Mixture
 from fieldwalk.tasks.classify.potts import LabelChain, Prior, interior_weights, touched_classes
 from fieldwalk.tasks.classify.sites import Sites
@@ -68,10 +68,9 @@ class Fit:
         self._first_degree = problem.fields.basis.degrees[bias.coefficients.any(axis=0)].sum(axis=1).max(initial=1)
         self._chain = LabelChain(sites.live, sites.offsets, self.n_classes, key)
         self._chain.set_labels(memberships.argmax(axis=0))
-        touches = touched_classes(self._chain.neighbours())
         self.pure = memberships * sites.usable
         """(classes, sites): each site's weight as a sample of each class, without blending."""
-        self.mixture = Mixture.start(*self._class_sums(), touches, problem.bands.min_variances)
+        self.mixture = Mixture.start(*self._class_sums(), self.touches, problem.bands.min_variances)
         self._scores: list[float] = []
         self._path: list[tuple[Array, Array, float]] = []
         self.is_determined = True
@@ -97,6 +96,24 @@ class Fit:
         """Each class's sums of monomials: of its values, and of the steps between neighbours."""
         pair_weights = self.pure * self.pure.take(self.problem.following, axis=1)
         return self.pure @ self._terms.T, pair_weights @ self.problem.step_terms.T
+
+    @property
+    def labels(self) -> Array:
+        """The latest sample."""
+        return self._chain.labels
+
+    @property
+    def noise_correlation(self) -> float:
+        """Between neighbours within a class: 1 less the variance of their steps over that of their values."""
+        n_features = len(self.corrected)
+        pairs, _, products = moments(self._class_sums()[1], n_features)
+        unshared = np.linalg.solve(self.mixture.covariances, products).trace(axis1=1, axis2=2).sum()
+        return float(np.clip(1 - unshared / (n_features * pairs.sum()), 0, 1)) if pairs.any() else 0.0
+
+    @property
+    def touches(self) -> Array:
+        """(classes, sites): 1 where a site now has a neighbour of a class."""
+        return touched_classes(self._chain.neighbours())
 
     @property
     def rounds(self) -> int:

@@ -17,6 +17,7 @@ _MIN_BLANK_SHARE = 0.01  # Of the pixels with data
 _MIN_FACE_SHARE = 0.5  # For a value other than 0. With less, it is a patch that is saturated or compressed flat.
 # Of the pairs of neighbours in which one is blank, both are in at least this share. Noise that is clipped at 0 has 1/3.
 _MIN_BLANK_FLATNESS = 0.7
+_MAX_SPECKS = 0.002  # Lone pixels of another value, for each blank one. With more, it is a dark field of few photons.
 _MAX_FOREGROUND_FLATNESS = 0.8  # A picture whose other neighbours are equal more often is drawn in flat colours.
 
 
@@ -92,6 +93,9 @@ def blank_background(values: Array, valid: Array) -> Array:
     if np.count_nonzero(blank[first] & blank[second]) < _MIN_BLANK_FLATNESS * touching:
         return nothing
     foreground = valid & ~blank
+    specks = foreground & ~_without_isolated(~blank)
+    if np.count_nonzero(specks) > _MAX_SPECKS * np.count_nonzero(blank):
+        return nothing
     pairs = foreground[first] & foreground[second]
     equal = pairs & (values[first] == values[second]).all(axis=-1)
     is_drawn = np.count_nonzero(equal) >= _MAX_FOREGROUND_FLATNESS * np.count_nonzero(pairs)

@@ -26,6 +26,9 @@ _WORK_PER_SITE = 40
 _WORK_PER_COMPONENT = 6
 _WORK_PER_CLASS = 10
 _GRACE = 0.05  # Seconds that are allowed beyond any limit
+# The sum of the couplings at which the labels begin to order, and at which their borders are stiff
+_ORDERING_COUPLINGS = (2.0, 3.5)
+_SOFTENING = 0.5  # What each misfit adds to the temperature at most. It was set on simulated blobs, grains and cells.
 
 
 def labelling_seconds(n_sites: float, n_classes: int, n_bands: int) -> float:
@@ -52,6 +55,16 @@ def class_probabilities(scene: Scene, fit: Fit, gains: Array, order: Array, run:
     return fine, step
 
 
+def _temperature(fit: Fit) -> float:
+    """By which the posterior's logarithm is divided. It is 1 for white noise on a disordered Potts field.
+
+    The posterior is too sure in two ways. An ordered Potts model has stiffer borders than real shapes have, and
+    neighbours that share their noise are counted as separate evidence.
+    """
+    stiffness = np.interp(fit.prior.couplings.sum(), _ORDERING_COUPLINGS, (0, 1))
+    return float(1 + _SOFTENING * (stiffness + fit.noise_correlation))
+
+
 class _Labelling:
     def __init__(self, scene: Scene, fit: Fit, gains: Array) -> None:
         self._scene = scene
@@ -68,6 +81,7 @@ class _Labelling:
 
     def probabilities(self, order: Array, run: Run) -> Array:
         components = self._components
+        exponent = 1 / _temperature(self._fit)
         shape = self._scene.live.shape
         chain = LabelChain(self._scene.live, self._fit.problem.sites.offsets, len(order), draw_key(run.random))
         probabilities = np.zeros((self._scene.live.size, len(order)), np.float32)
@@ -87,6 +101,7 @@ class _Labelling:
                 costs = self._fit.costs(sites, likelihoods)
                 marginals = np.exp(costs.min(axis=0) - costs)
             majorities = components.majorities[order] @ components.responsibilities(densities, likelihoods, marginals)
+            majorities **= exponent
             majorities /= majorities.sum(axis=0)
             for label, row in enumerate(majorities):
                 probabilities[:, label][sites.pixels] = row

@@ -76,7 +76,7 @@ class Classification(Displayed):
 
     @cached_property
     def confidence(self) -> Array:
-        """The probability of each pixel's label under the fitted model, or 0 at no data."""
+        """The probability of each pixel's label, or 0 at no data."""
         return np.take_along_axis(self.probabilities, self.labels[..., None], axis=-1)[..., 0]
 
     @property

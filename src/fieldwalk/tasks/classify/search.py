@@ -15,6 +15,7 @@ from fieldwalk.tasks.classify.bias import Basis, Bias, BiasFitter
 from fieldwalk.tasks.classify.first_fields import FirstFields
 from fieldwalk.tasks.classify.fitting import Fit, Problem
 from fieldwalk.tasks.classify.labelling import labelling_seconds
+from fieldwalk.tasks.classify.rims import rim_class
 from fieldwalk.tasks.classify.sites import Scene
 from fieldwalk.tasks.classify.starts import Starts
 
@@ -25,11 +26,15 @@ _MIN_SITES = 4000
 _SITES_PER_SECOND = 200_000  # Roughly, for a whole fit
 _LABELLING_MARGIN = 3  # The time that is kept for labelling, over the least that it needs
 _USUAL_CLASSES = 4
+_MAX_ROUNDS = 40
 _HOPELESS_DEFICIT = 0.1  # In nats for each site
 # A number of rounds, and how far a fit's score may then be behind the best if it is to go on
-_TRIALS = ((2, 0.25), (5, _HOPELESS_DEFICIT), (10, 0.02), (16, 0.0), (40, 0.0))
+_TRIALS = ((2, 0.25), (5, _HOPELESS_DEFICIT), (10, 0.02), (16, 0.0), (_MAX_ROUNDS, 0.0))
+# A field that has to be jumped to must gain this many times its cost. The cost takes its cells for independent, which
+# in real anatomy they are not.
+_DECISIVE_COSTS = 3
 _SAME_START = 0.9  # Two starts are alike if each class of either has this share in one class of the other.
-_MAX_CLASS_STEPS = 4  # From the number of classes that the jumps give
+_MAX_ADDED_CLASSES = 4  # To the number of classes that the jumps give
 # What one more class must gain, in nats for each site of the rarest. No real class is exactly Gaussian, so among
 # millions of pixels a test of significance alone would split them all.
 _MIN_GAIN_PER_SITE = 0.3
@@ -126,14 +131,41 @@ class Search:
         if n_classes in self._fits:
             return self._fits[n_classes]
         fit = self._race(n_classes, self._problem.fits_bias, to_beat)
-        # A field can take the place of classes that lie side by side, so it must beat a fit that never had one.
         if fit.bias.coefficients.any() and fit.score > to_beat - _HOPELESS_DEFICIT and not self._is_late():
-            level = fit.score - _parameter_cost(fit)
-            rival = self._race(n_classes, False, level)
-            fit = rival if rival.score > level else fit
+            fit = self._with_least_field(fit)
+        if fit.score > to_beat - _HOPELESS_DEFICIT:
+            fit = self._without_rim(fit)
         if fit.score > to_beat:
             self._fits[n_classes] = fit
         return fit
+
+    def _with_least_field(self, fit: Fit) -> Fit:
+        """`fit`, unless one with no field, or with a field that grows from none, is nearly as good.
+
+        A field can take the place of classes that lie side by side, or carry a whole region into the next class.
+        """
+        cost = max(fit.bias.cost, _parameter_cost(fit))
+        level = fit.score - _DECISIVE_COSTS * cost
+        flat = self._race(fit.n_classes, False, level)
+        if flat.score > fit.score - cost:
+            return flat
+        if flat.score <= level:
+            return fit
+        grown = self._fitted(fit.problem, flat.labels, fit.n_classes, flat.bias)
+        return grown if grown.score > level and not self._is_late() else fit
+
+    def _fitted(self, problem: Problem, labels: Array, n_classes: int, bias: Bias) -> Fit:
+        fit = Fit(problem, _memberships(labels, n_classes, None), bias, draw_key(self._run.random))
+        self._advance(fit, _MAX_ROUNDS)
+        return fit
+
+    def _without_rim(self, fit: Fit) -> Fit:
+        """`fit`, or one that spends on a rare class the label that it spent on a blurred border."""
+        if self._scene.priors is not None or self._is_late() or (rim := rim_class(fit)) is None:
+            return fit
+        labels = self._starts_under(fit.bias)[1].with_outliers(np.delete(fit.pure, rim, axis=0))
+        other = self._fitted(fit.problem, labels, fit.n_classes, fit.bias)
+        return other if not self._is_late() and _has_distinct_classes(other) else fit
 
     def _race(self, n_classes: int, fits_bias: bool, to_beat: float) -> Fit:
         """The best of the starts, of which those that fall behind are dropped."""
@@ -159,7 +191,7 @@ class Search:
         more = self._fit(n_classes)
         if self._is_late():
             return without_time
-        if more.mixture.separations.min() < _MIN_SEPARATION:
+        if not _has_distinct_classes(more):
             return False
         to_beat = more.score - _MIN_GAIN_PER_SITE * more.mixture.shares.min() - _parameter_cost(more)
         fewer = self._fit(n_classes - 1, to_beat)
@@ -169,13 +201,18 @@ class Search:
         """The reversible jumps' number, corrected by the whole model, which knows of blends and of the neighbours."""
         first = min(self._sloped[1].count_by_jumps(), MAX_AUTO_CLASSES)
         count = first
-        while count > first - _MAX_CLASS_STEPS and not self._supports(count, without_time=True):
-            count -= 1
+        while not self._supports(count, without_time=True):
+            n_occupied = np.count_nonzero(self._fit(count).pure.sum(axis=1) >= 1)
+            count = int(np.clip(n_occupied, 1, count - 1))
         if count == first:
-            most = min(first + _MAX_CLASS_STEPS, MAX_AUTO_CLASSES)
+            most = min(first + _MAX_ADDED_CLASSES, MAX_AUTO_CLASSES)
             while count < most and self._supports(count + 1, without_time=False):
                 count += 1
         return count
+
+
+def _has_distinct_classes(fit: Fit) -> bool:
+    return fit.mixture.separations.min() >= _MIN_SEPARATION and rim_class(fit) is None
 
 
 def _parameter_cost(fit: Fit) -> float:

@@ -103,6 +103,14 @@ class Starts:
         hierarchy = partitions.merged_greedily()
         return classes_of_atoms(hierarchy[min(n_classes, len(hierarchy)) - 1])[atoms]
 
+    def with_outliers(self, pure: Array) -> Array:
+        """Labels for classes with these (classes, sites) weights, and a last one for the flat patch least like them."""
+        centres = pure @ self._points / pure.sum(axis=1, keepdims=True).clip(np.finfo(np.float32).tiny)
+        labels, distances = vq(self._points, centres)
+        candidates = self._flat & ~self._is_isolated
+        seed = self._points[(distances * candidates).argmax()]
+        return np.where(np.linalg.norm(self._points - seed, axis=1) < distances, len(centres), labels)
+
     def count_by_jumps(self) -> int:
         """The number of classes that the reversible jumps visit most. Borders, which blend, have no say."""
         _, partitions = self._atoms(self._flat, _ATOMS)
