@@ -1,4 +1,4 @@
-"""Small pictures, and `stereo`, `cutout` and `restore` as calls on altered copies of them."""
+"""Small pictures, and `stereo`, `cutout`, `restore` and `classify` as calls on altered copies of them."""
 
 from functools import cache
 
@@ -24,6 +24,7 @@ TASKS = {
     "strokes": (lambda change, **options: fw.cutout(change(COLOURS), STROKES, **options), "labels"),
     "box": (lambda change, **options: fw.cutout(change(COLOURS), box=(10, 10, 110, 70), **options), "labels"),
     "restore": (lambda change, **options: fw.restore(change(NOISY), **options), "image"),
+    "classify": (lambda change, **options: fw.classify(change(COLOURS), 3, **options), "labels"),
 }
 
 

@@ -1,8 +1,8 @@
-"""Stray values and other units in `stereo`, `cutout` and `restore`."""
+"""Stray values and other units in `stereo`, `cutout`, `restore` and `classify`."""
 
 import numpy as np
 import pytest
-from damaged import CLASSES, CLEAN, COLUMNS, DISPARITY, NOISY, ROWS, SHAPE, TASKS, rms
+from damaged import CLASSES, CLEAN, COLUMNS, DISPARITY, NOISY, ROWS, SHAPE, TASKS, rms, unchanged
 from scipy import ndimage
 
 import fieldwalk as fw
@@ -27,6 +27,7 @@ def test_stray_values_leave_the_rest_of_the_answer(place, value):
     rest[place] = False
     assert (abs(TASKS["stereo"][0](change).disparity - DISPARITY)[rest] > 1).mean() < 0.025
     assert (TASKS["strokes"][0](change).labels == CLASSES + 1)[rest].mean() > 0.97
+    assert (TASKS["classify"][0](change).labels == TASKS["classify"][0](unchanged).labels)[rest].mean() > 0.99
 
     restored = TASKS["restore"][0](change)
     assert rms((restored.image - CLEAN)[rest]) < 0.04

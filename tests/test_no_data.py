@@ -1,4 +1,4 @@
-"""No-data in `stereo`, `cutout` and `restore`."""
+"""No-data in `stereo`, `cutout`, `restore` and `classify`."""
 
 import matplotlib.pyplot as plt
 import numpy as np

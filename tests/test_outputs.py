@@ -37,6 +37,7 @@ def outputs_of(command):
         "stereo in.tif in.tif --disparities 4 -o out.tif --confidence out-c.tif",
         "cutout in.tif --box 20,5,50,40 -o out.tif --confidence out-c.tif",
         "restore in.tif -o out.tif --confidence out-c.png",
+        "classify in.tif --classes 3 -o out.tif --confidence out-c.tif --probabilities out-p.tif",
         "segment in.tif --cues classic -o out.tif --alternatives outa.tif --synthesis outs.tif --boundaries outb.tif",
         "parse in.tif --cues classic --kinds curves -o tree.json --labels out.png",
         "reconstruct in.tif --cues classic -o mesh.glb --depth out.tif --uncertainty out-u.png",

@@ -92,6 +92,7 @@ def test_a_job_that_cannot_fit_says_what_it_needs():
         lambda: fw.segment(np.broadcast_to(np.uint8(0), (10**6, 10**6))),
         lambda: fw.smooth(np.broadcast_to(0.5, (10**6, 10**6, 2))),
         lambda: fw.restore(np.broadcast_to(np.uint8(0), (10**6, 10**6))),
+        lambda: fw.classify(np.broadcast_to(np.uint8(0), (10**6, 10**6)), 3),
         lambda: fw.stereo(*[np.broadcast_to(0.0, (10**6, 10**6))] * 2),
         lambda: fw.cutout(np.broadcast_to(0.0, (10**6, 10**6)), box=(1, 1, 9, 9)),
     ):
@@ -131,6 +132,7 @@ def test_models_and_results_pickle():
     for result in (
         fw.smooth(logits=COSTS),
         fw.restore(image),
+        fw.classify(image, 3),
         fw.cutout(image, box=(9, 9, 60, 40)),
         fw.stereo(*pair()[:2]),
     ):
@@ -175,6 +177,8 @@ COMMANDS = [
     "cutout {0} {0} -o o.png",
     "cutout {0} --box 0,0,3,3 -o o.tif",
     "restore {0} -o o.npy",
+    "classify {0} -o o.png",
+    "classify {0} --classes 3 --mask {0} -o o.tif --bias-field b.tif --corrected c.tif",
     "segment {0} -o o.png",
     "parse {0} -o o.svg",
     "reconstruct {0} -o o.obj",

@@ -1,4 +1,4 @@
-"""Time limits in `stereo`, `cutout` and `restore`."""
+"""Time limits in `stereo`, `cutout`, `restore` and `classify`."""
 
 import warnings
 
@@ -45,6 +45,8 @@ def test_with_no_time_the_whole_picture_gets_a_rough_answer_and_a_warning(task):
     assert (result.confidence[~VALID] == 0).all()
     if task == "restore":
         right = abs(result.image - CLEAN).mean(axis=-1) < 0.06
+    elif task == "classify":
+        right = result.labels == masked_result(task).labels
     else:
         assert result.solution.stopped == "time_limit"
         assert max(result.block_shape) > 1

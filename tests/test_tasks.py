@@ -44,7 +44,7 @@ def test_tiny_and_blank_pictures(shape):
     restored = fw.restore(blank)
     assert (cut.labels == 7).all()
     assert np.allclose(restored.image, 0.5)
-    for result in (fw.smooth(labels=marks), fw.smooth(np.ones((*shape, 2))), cut, restored):
+    for result in (fw.smooth(labels=marks), fw.smooth(np.ones((*shape, 2))), cut, restored, fw.classify(blank, 2)):
         assert result.confidence.shape == shape
         assert np.isfinite(result.confidence).all()
 
@@ -109,6 +109,7 @@ def test_results_plot_pickle_and_describe_themselves():
         fw.smooth(logits=logits),
         fw.cutout(logits, diagonal_stroke),
         fw.restore(logits),
+        fw.classify(logits, 3),
         fw.stereo(logits, logits, disparities=4),
         fw.minimize(model),
         fw.sample(model),
