@@ -45,6 +45,10 @@ JOBS = {
     ),
     "`cutout`": (lambda given: fw.cutout(given["image"], given["marks"]), "cutout image.png marks.png -o o.png"),
     "`restore`": (lambda given: fw.restore(given["image"]), "restore image.png -o o.png"),
+    "`classify`, 8 classes": (
+        lambda given: fw.classify(given["guide"], 8),
+        "classify guide.png --classes 8 -o o.png",
+    ),
     "`segment`": (lambda given: fw.segment(given["image"]), "segment image.png -o o.png"),
     "Five solutions and a synthesis": (
         lambda given: fw.segment(given["image"], solutions=5).synthesize(),
