@@ -300,6 +300,13 @@ def test_priors_give_the_numbers_and_part_classes_that_look_alike():
     assert accuracy(result, np.where(DISC, TRUTH, 3)) > 0.99
 
 
+def test_noisy_air_outside_an_atlas_is_no_data_and_tissue_outside_it_is_classified():
+    atlas = ndimage.gaussian_filter(np.eye(3)[TRUTH] * DISC[..., None], (1, 1, 0))
+    head = fw.classify(np.where(DISC, PLAIN, abs(10 * NOISE)), 3, priors=atlas)
+    assert accuracy(head, np.where(DISC, TRUTH, -1)) > 0.98
+    assert accuracy(fw.classify(PLAIN, 3, priors=atlas)) > 0.99
+
+
 @pytest.mark.parametrize("classes", [1, 2, 5])
 def test_the_number_of_classes_is_found(classes):
     truth = patches(SHAPE, classes, size=5)

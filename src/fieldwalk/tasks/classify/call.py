@@ -15,7 +15,14 @@ from fieldwalk.models.checks import check_memory, check_size
 from fieldwalk.models.neighbours import axis_offsets, edge_lengths
 from fieldwalk.tasks.classify.estimates import Estimates, gains_on_grid, rising_order
 from fieldwalk.tasks.classify.fitting import Fit
-from fieldwalk.tasks.classify.inputs import background_prior, blank_background, read_classes, read_priors, spatial_axes
+from fieldwalk.tasks.classify.inputs import (
+    background_prior,
+    beyond_atlas,
+    blank_background,
+    read_classes,
+    read_priors,
+    spatial_axes,
+)
 from fieldwalk.tasks.classify.labelling import class_probabilities
 from fieldwalk.tasks.classify.result import Classification
 from fieldwalk.tasks.classify.search import MAX_AUTO_CLASSES, Search
@@ -59,7 +66,7 @@ def classify(
         The size of a pixel along each axis.
     priors : array_like, optional
         An atlas: a map of probabilities for each class, along the last axis or the first. The labels are then
-        numbered as the maps are.
+        numbered as the maps are. With no mask, what lies outside the atlas and is unlike its inside is no data.
     channel_axis : int, optional
         Where the bands are. By default, three axes are a volume if `mask`, `priors` or `spacing` says so, and a picture
         with bands last if it says otherwise. With none of those, a last axis of up to 4 is bands.
@@ -111,6 +118,8 @@ def classify(
         # A blank background has no noise and no bias, so it takes no part in the fit even where it is a class.
         blank = blank_background(values, valid)
         live = valid & ~blank
+        if atlas is not None and mask is None:
+            live &= ~beyond_atlas(values, atlas, live)
         blank_class = None
         if atlas is not None and blank.any():
             blank_class = background_prior(atlas, blank, live)

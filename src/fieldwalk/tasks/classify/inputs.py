@@ -19,6 +19,7 @@ _MIN_FACE_SHARE = 0.5  # For a value other than 0. With less, it is a patch that
 _MIN_BLANK_FLATNESS = 0.7
 _MAX_SPECKS = 0.002  # Lone pixels of another value, for each blank one. With more, it is a dark field of few photons.
 _MAX_FOREGROUND_FLATNESS = 0.8  # A picture whose other neighbours are equal more often is drawn in flat colours.
+_COVERED_TAIL = 0.02  # The share of the pixels under an atlas, at each end of their range, that may be misaligned
 
 
 def spatial_axes(shape: tuple[int, ...], channel_axis: int | None, mask: Any, spacing: Any, priors: Any) -> int:
@@ -110,6 +111,22 @@ def _without_isolated(marks: Array) -> Array:
         kept[first] |= both
         kept[second] |= both
     return kept
+
+
+def beyond_atlas(values: Array, priors: Array, live: Array) -> Array:
+    """True at the `live` pixels that the atlas leaves out, if they are unlike those that it covers, as air is.
+
+    They are then of no class in the atlas. If they are alike, the atlas is only silent about them.
+    """
+    totals = np.einsum("...k->...", priors)
+    covered = live & (totals >= totals.max() / 2)
+    uncovered = live & ~covered
+    if covered.any() and uncovered.any():
+        for band in np.moveaxis(values, -1, 0):
+            low, high = np.quantile(band[covered].astype(np.float64), [_COVERED_TAIL, 1 - _COVERED_TAIL])
+            if not low <= np.median(band[uncovered].astype(np.float64)) <= high:
+                return uncovered
+    return np.zeros_like(live)
 
 
 def background_prior(priors: Array, blank: Array, foreground: Array) -> int | None:
