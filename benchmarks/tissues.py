@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 from common import DATA, ROOT, calibration, table, timed
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -19,6 +20,7 @@ KEPT = ROOT / "build" / "tissues"
 TISSUES = 3
 COUPLINGS = {2: (0.2, 0.4, 0.7, 1.0, 1.5, 3.0), 3: (0.05, 0.1, 0.2, 0.4, 0.8, 2.0)}
 WHOLE_BRAIN_COUPLING = 0.2  # ANTsPy's default
+TRUTH_OFFSET = (-0.5, 0.5)  # In pixels, from a slice to its truth. It was found by thresholding slices 0 and 1.
 DESIGN_SLICES = 5  # The first slices were looked at while `classify` was designed, under another field.
 
 
@@ -34,9 +36,12 @@ def degraded(image, truth, bias, noise, seed):
     return np.hypot(image * gain + real, imaginary).astype(np.float32)
 
 
-def slices(bias, noise, numbers):
+def slices(bias, noise, numbers, aligned=False):
     data = np.load(DATA / "real" / "brainweb.npz")
-    return [(degraded(data["image"][i], data["truth"][i], bias, noise, i), data["truth"][i]) for i in numbers]
+    images, truths = data["image"], data["truth"]
+    if aligned:
+        images = [ndimage.shift(image, TRUTH_OFFSET, float) for image in images]
+    return [(degraded(images[i], truths[i], bias, noise, i), truths[i]) for i in numbers]
 
 
 def template(bias, noise, step):
@@ -115,6 +120,8 @@ def brains():
         ("BrainWeb 0–4, 40% bias, 7% noise", partial(slices, 0.4, 0.07, seen), True),
         ("BrainWeb 5–9, 40% bias, 7% noise", partial(slices, 0.4, 0.07, held_out), True),
         ("BrainWeb 5–9, 40% bias, 11% noise", partial(slices, 0.4, 0.11, held_out), True),
+        ("BrainWeb 5–9 aligned, clean", partial(slices, 0, 0, held_out, aligned=True), False),
+        ("BrainWeb 5–9 aligned, 40% bias, 7% noise", partial(slices, 0.4, 0.07, held_out, aligned=True), False),
         ("Template at 2 mm, clean", partial(template, 0, 0, 2), False),
         ("Template at 2 mm, 40% bias, 7% noise", partial(template, 0.4, 0.07, 2), True),
     ]

@@ -214,13 +214,15 @@ def test_confidence_is_calibrated_on_smooth_shapes_and_in_correlated_noise(devia
     assert result.confidence.mean() == pytest.approx(accuracy(result, truth), abs=0.02)
 
 
-def test_a_field_does_not_carry_the_cerebellum_into_white_matter():
+def test_grey_matter_is_taken_neither_for_bias_nor_for_a_rim():
     datasets = pytest.importorskip("nilearn.datasets")
     image, white, brain = (
         getattr(datasets, f"load_mni152_{name}")().get_fdata()[::2, ::2, ::2]
         for name in ("template", "wm_template", "brain_mask")
     )
     assert accuracy(fw.classify(image, 3, mask=brain > 0), 2, (brain > 0) & (white < 0.3)) < 0.02
+    in_air = np.hypot(image * (brain > 0) + 0.03 * noise(image.shape), 0.03 * noise(image.shape, 2))[..., ::3]
+    assert len(fw.classify(in_air, "auto", spacing=(2, 2, 6)).means) >= 3
 
 
 def with_rare_class():

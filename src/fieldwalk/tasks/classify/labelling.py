@@ -28,7 +28,7 @@ _WORK_PER_CLASS = 10
 _GRACE = 0.05  # Seconds that are allowed beyond any limit
 # The sum of the couplings at which the labels begin to order, and at which their borders are stiff
 _ORDERING_COUPLINGS = (2.0, 3.5)
-_SOFTENING = 0.5  # What each misfit adds to the temperature at most. It was set on simulated blobs, grains and cells.
+_SOFTENING = 0.5  # What each misfit adds to the temperature at most. It was set on simulated shapes and on brains.
 
 
 def labelling_seconds(n_sites: float, n_classes: int, n_bands: int) -> float:

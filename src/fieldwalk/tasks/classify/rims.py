@@ -16,8 +16,9 @@ from fieldwalk.tasks.classify.fitting import Fit
 from fieldwalk.tasks.classify.sites import Sites
 
 _MAX_OFF_LINE = 2.0  # Of a rim's mean from the line between its two classes, in its own deviations
-_MIN_STEEPNESS = 0.75  # A rim's squared slope over that at its gentler border. It is about 1, and a plateau's is 0.
-_MAX_WIDTH = 10  # In pixels, for a rim's slope to climb from one class to the other
+# A rim's slope over that at its gentler border, and at its steeper. Both are on the same edge, so these are near 1.
+_MIN_STEEPNESS = np.array([0.85, 0.6])
+_MAX_WIDTH = 20  # In pixels, for a rim's slope to climb from one class to the other
 
 
 def rim_class(fit: Fit) -> int | None:
@@ -29,10 +30,10 @@ def rim_class(fit: Fit) -> int | None:
             continue
         contrast = fit.mixture.means[flanks[1]] - fit.mixture.means[flanks[0]]
         direction = np.linalg.solve(fit.mixture.covariances[label], contrast)
-        slopes, known = _squared_slopes(fit.problem.sites, direction @ fit.corrected / (direction @ contrast))
+        slopes, known = _slopes(fit.problem.sites, direction @ fit.corrected / (direction @ contrast))
         weights = np.vstack([fit.pure[label], touches[label] * touches[flanks]]) * known
         inside, *borders = weights @ slopes / weights.sum(axis=1).clip(np.finfo(np.float32).tiny)
-        if inside > max(_MIN_STEEPNESS * min(borders), _MAX_WIDTH**-2):
+        if inside > max(*(_MIN_STEEPNESS * np.sort(borders)), 1 / _MAX_WIDTH):
             return label
     return None
 
@@ -52,8 +53,8 @@ def _flanks(fit: Fit, label: int, touches: Array) -> list[int] | None:
     return max(pairs, key=lambda pair: contacts[pair].min(), default=None)
 
 
-def _squared_slopes(sites: Sites, values: Array) -> tuple[Array, Array]:
-    """Each site's squared gradient, less what noise adds to it; and whether it has the neighbours to tell.
+def _slopes(sites: Sites, values: Array) -> tuple[Array, Array]:
+    """Each site's slope, less what noise adds, which may leave it negative; and whether it has the neighbours to tell.
 
     White noise adds σ²/2 to the square of a central difference, and 6σ² to that of a second difference.
     """
@@ -64,4 +65,4 @@ def _squared_slopes(sites: Sites, values: Array) -> tuple[Array, Array]:
     for axis in np.flatnonzero(np.greater(sites.live.shape, 1)):
         behind, ahead = (np.roll(grid, shift, axis)[live] for shift in (1, -1))
         squares += np.square(ahead - behind) / 4 - np.square(ahead + behind - 2 * grid[live]) / 12
-    return np.nan_to_num(squares), np.isfinite(squares)
+    return np.nan_to_num(np.sign(squares) * np.sqrt(abs(squares))), np.isfinite(squares)
