@@ -72,7 +72,7 @@ class Bias(NamedTuple):
     origins: Array
     """For each feature."""
     cost: float = 0.0
-    """In nats for each site: the fields' Occam factor, over the number of independent sites that the cells are worth."""
+    """In nats for each site: the fields' Occam factor, over the independent sites that the cells are worth."""
 
     def corrected(self, features: Array, gains: Array) -> Array:
         origins = self.origins[:, None]
