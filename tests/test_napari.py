@@ -199,6 +199,91 @@ def test_a_result_that_the_user_painted_or_renamed_is_never_replaced(viewer, fin
     assert sum(isinstance(layer, napari.layers.Labels) for layer in viewer.layers) == 4
 
 
+def test_menus_keep_their_layers_when_those_are_renamed(viewer):
+    panel = open_panel(viewer, "Cut out")
+    first, second, _ = viewer.add_image(np.zeros((3, 8, 8)), channel_axis=0)
+    panel.source.more_bands.value = [second]
+    press(panel.new_paint)
+    strokes = panel.paint.value
+    for layer in (first, second, strokes):
+        layer.name += " renamed"
+    viewer.layers.reverse()
+    assert panel.source.image.value is first
+    assert panel.source.more_bands.value == [second]
+    assert panel.paint.value is strokes
+
+
+def test_a_film_is_cut_a_picture_at_a_time_each_from_its_own_box(viewer, finish):
+    image, truth = discs()
+    placement = {"scale": (30, 0.5, 0.5), "units": ("s", "um", "um")}
+    viewer.add_image(np.stack([image] * 3), name="film", **placement)
+    panel = open_panel(viewer, "Cut out")
+    boxes = [[(time, 14, x), (time, 14, x + 32), (time, 46, x + 32), (time, 46, x)] for time, x in ((0, 4), (1, 42))]
+    panel.box.value = viewer.add_shapes(np.array(boxes), **placement)
+    for time, disc in ((0, 1), (1, 3)):
+        viewer.dims.set_current_step(0, time)
+        press(panel.run_button)
+        finish(panel)
+        assert np.mean(viewer.layers[f"film [{time}] cut-out"].data[0] == (truth == disc)) > 0.99
+    viewer.dims.set_current_step(0, 2)
+    press(panel.run_button)
+    assert "no rectangle at this slice or time point" in panel.status.value
+
+
+def test_layers_in_different_units_line_up_as_napari_draws_them(viewer):
+    stack = np.zeros((6, 8, 8))
+    microns = viewer.add_image(stack, scale=(2, 0.5, 0.5), units=["um"] * 3)
+    nanometres = viewer.add_image(stack, scale=(2000, 500, 500), units=["nm"] * 3)
+    same_numbers = viewer.add_image(stack, scale=microns.scale, units=["nm"] * 3)
+    panel = open_panel(viewer, "Classify")
+    panel.source.more_bands.value = [same_numbers]
+    with pytest.raises(ValueError, match="same place"):
+        panel.source.bands()
+    viewer.layers.remove(same_numbers)
+    viewer.dims.set_current_step(0, 4)
+    panel.source.extent.value = 2
+    panel.source.more_bands.value = [nanometres]
+    assert [frame.index for frame in panel.source.bands().frames] == [(4,), (4,)]
+
+
+def test_the_result_for_one_slice_can_be_smoothed_with_its_series_as_guide(viewer, finish):
+    picture, truth = discs()
+    series = np.zeros((3, 4, *truth.shape))
+    series[2, 1] = picture
+    image = viewer.add_image(series, name="series", scale=(5, 3, 1, 1), units=("s", "um", "um", "um"))
+    viewer.dims.current_step = (2, 1, 0, 0)
+    classifying, smoothing = open_panel(viewer, "Classify"), open_panel(viewer, "Smooth")
+    classifying.source.extent.value = 2
+    press(classifying.run_button)
+    finish(classifying)
+    classes = smoothing.scores.value = viewer.layers["series [2, 1] classes"]
+    smoothing.guide.value = image
+    viewer.dims.current_step = (0, 0, 0, 0)
+    press(smoothing.new_paint)
+    smoothing.paint.value.paint((0, 0, 30, 20), 1)
+    press(smoothing.run_button)
+    assert finish(smoothing).startswith("Done")
+    result = viewer.layers["series [2, 1] classes smoothed"]
+    known = smoothing.paint.value.data[0, 0]
+    expected = fw.smooth(labels=classes.data[0, 0], guide=picture, known=known)
+    assert np.array_equal(result.data[0, 0], expected.labels)
+    assert np.allclose(result.extent.world, classes.extent.world)
+
+
+def test_a_result_follows_its_source_s_colours_unless_it_is_given_its_own(viewer, finish):
+    source = viewer.add_labels(discs()[1], name="map")
+    panel = open_panel(viewer, "Smooth")
+    press(panel.run_button)
+    finish(panel)
+    result = viewer.layers["map smoothed"]
+    for recoloured in (result, source):
+        recoloured.new_colormap()
+        colour = recoloured.get_color(1)
+        press(panel.run_button)
+        finish(panel)
+        assert np.allclose(result.get_color(1), colour)
+
+
 def test_bad_input_is_told_in_the_panel_as_plain_text(viewer, finish):
     panel = open_panel(viewer, "Cut out")
     press(panel.run_button)
@@ -214,7 +299,7 @@ def test_bad_input_is_told_in_the_panel_as_plain_text(viewer, finish):
     assert len(viewer.layers) == 3
 
 
-@pytest.mark.parametrize("how", ["button", "closing"])
+@pytest.mark.parametrize("how", ["button", "closing", "deleting the input", "closing the window"])
 def test_work_runs_off_the_interface_thread_until_it_is_cancelled(viewer, qtbot, monkeypatch, how):
     threads = []
 
@@ -224,6 +309,8 @@ def test_work_runs_off_the_interface_thread_until_it_is_cancelled(viewer, qtbot,
             raise_if_cancelled()
 
     monkeypatch.setattr("fieldwalk.napari.smooth.smooth", endless)
+    if how == "closing the window":
+        viewer = napari.Viewer(show=False)
     viewer.add_labels(discs()[1])
     panel = open_panel(viewer, "Smooth")
     press(panel.run_button)
@@ -232,7 +319,13 @@ def test_work_runs_off_the_interface_thread_until_it_is_cancelled(viewer, qtbot,
     if how == "button":
         press(panel.cancel_button)
         assert panel.status.value == "Cancelled"
-    else:
+    elif how == "closing":
         viewer.window.remove_dock_widget("all")
+    elif how == "deleting the input":
+        viewer.add_labels(discs()[1])
+        del viewer.layers[0]
+        assert panel.scores.value is None
+    else:
+        viewer.window._qt_window.close()  # As the title bar's button does
     qtbot.waitUntil(lambda: not panel.jobs.n_unfinished)
     assert len(viewer.layers) == 1

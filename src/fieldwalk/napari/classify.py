@@ -8,7 +8,7 @@ from napari.layers import Labels
 
 from fieldwalk.napari.images import ImageControls
 from fieldwalk.napari.jobs import Job
-from fieldwalk.napari.panel import Panel, chosen
+from fieldwalk.napari.panel import Panel
 from fieldwalk.napari.results import Part, class_colours, labels_and_confidence
 from fieldwalk.tasks.classify.call import classify
 
@@ -29,7 +29,7 @@ class ClassifyPanel(Panel):
         self.lay_out([*self.source.widgets, self.classes, self.count_classes])
 
     def blank_paint(self) -> Labels:
-        return self.zeros_layer(chosen(self.source.image))
+        return self.zeros_layer(self.source.image.required())
 
     def prepare(self) -> Job:
         bands = self.source.bands()

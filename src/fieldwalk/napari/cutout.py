@@ -1,6 +1,7 @@
 """The panel for `cutout`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,26 @@ from napari.layers import Labels, Shapes
 from napari.utils.colormaps import label_colormap
 
 from fieldwalk.napari.frames import Frame, full_resolution
-from fieldwalk.napari.images import Bands, ImageControls
+from fieldwalk.napari.images import ImageControls
 from fieldwalk.napari.jobs import Job
-from fieldwalk.napari.panel import Panel, chosen
+from fieldwalk.napari.panel import Panel
 from fieldwalk.napari.results import Part, labels_and_confidence
 from fieldwalk.tasks.cutout.call import cutout
 from fieldwalk.tasks.cutout.result import Cutout
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """What a result depends on, besides the strokes."""
+
+    arrays: list[Any]
+    indices: list[tuple[int, ...]]
+    options: dict[str, Any]
+
+    def match(self, other: "_Inputs") -> bool:
+        if (self.indices, self.options) != (other.indices, other.options):
+            return False
+        return all(mine is theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True))
 
 
 class CutoutPanel(Panel):
@@ -29,12 +44,11 @@ class CutoutPanel(Panel):
         self.box = self.layer_menu("Box", Shapes, optional=True)
         self.objects_only = CheckBox(text="I paint objects only, not the background")
         self.lay_out([*self.source.widgets, self.box, self.objects_only])
-        self._last: tuple[Any, Cutout] | None = None
-        """The last result, after what it depends on besides the strokes."""
+        self._last: tuple[_Inputs, Cutout] | None = None
         self.run_button.clicked.connect(self._forget, priority=1)  # The image may have been changed in place.
 
     def blank_paint(self) -> Labels:
-        return self.zeros_layer(chosen(self.source.image))
+        return self.zeros_layer(self.source.image.required())
 
     def prepare(self) -> Job:
         bands = self.source.bands()
@@ -45,11 +59,12 @@ class CutoutPanel(Panel):
             raise ValueError("paint on a new strokes layer, or choose a box")
         colours = label_colormap() if strokes is None else self.paint.value.colormap
         options = {"box": box, "spacing": frame.spacing.tolist(), "objects_only": self.objects_only.value or None}
-        inputs = (_identity(bands), options)
+        arrays = [full_resolution(band.layer) for band in bands.frames]
+        inputs = _Inputs(arrays, [band.index for band in bands.frames], options)
 
         def job() -> Iterator[Part]:
             last = self._last
-            if last is not None and last[0] == inputs and strokes is not None:
+            if last is not None and last[0].match(inputs) and strokes is not None:
                 result = last[1].update(strokes)
             else:
                 result = cutout(bands.read(), strokes, channel_axis=-1, **options)
@@ -63,15 +78,13 @@ class CutoutPanel(Panel):
         self._last = None
 
 
-def _identity(bands: Bands) -> list[Any]:
-    return [(frame.layer.unique_id, id(full_resolution(frame.layer)), frame.index) for frame in bands.frames]
-
-
 def _box_round(shapes: Shapes, frame: Frame) -> tuple[int, ...]:
-    """The box that holds the shapes, as `cutout` takes it. In a volume they mark its first and last slices."""
+    """The box round the shapes at this slice or time, as `cutout` takes it. In a volume they mark its end slices."""
     if not shapes.data or shapes.ndim < len(frame.shape):
         raise ValueError(f"draw a rectangle round the object, on a shapes layer with {len(frame.shape)} axes")
-    corners = np.rint(frame.pixels_at(shapes, np.concatenate(shapes.data))).astype(int)
+    corners = frame.pixels_at(shapes, np.concatenate(shapes.data))
+    if not len(corners):
+        raise ValueError(f"the layer {shapes.name!r} has no rectangle at this slice or time point")
     starts = corners.min(axis=0)
     stops = corners.max(axis=0) + 1
     if (stops - starts == 1).any():

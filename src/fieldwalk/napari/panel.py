@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from magicgui.widgets import CheckBox, ComboBox, Container, Label, PushButton, Widget
+from magicgui.widgets import CheckBox, Container, Label, PushButton, Widget
 from napari import Viewer
 from napari.layers import Labels, Layer
 from qtpy.QtCore import Qt, QTimer
@@ -16,11 +18,17 @@ from qtpy.QtWidgets import QApplication, QSizePolicy
 from fieldwalk.compute.aliases import Array
 from fieldwalk.napari.frames import Frame, full_resolution
 from fieldwalk.napari.jobs import Job, JobQueue
+from fieldwalk.napari.menus import LayerList, LayerMenu
 from fieldwalk.napari.results import Part, ResultLayers, shows_confidence
 
 _BAD_INPUT = (ValueError, MemoryError)  # These are told in the panel. Any other error is a fault, and goes to napari.
 _PAUSE_MILLISECONDS = 50  # One action of the user's can send several events.
 _BRUSH_PIXELS = 3
+
+
+def _cancel_if_alive(reference: weakref.ref[JobQueue], *_: Any) -> None:
+    if (jobs := reference()) is not None:
+        jobs.cancel()
 
 
 class Panel(Container):
@@ -55,6 +63,8 @@ class Panel(Container):
         self.run_button.clicked.connect(self.run)
         self.cancel_button.clicked.connect(self.cancel)
         self.native_parent_changed.connect(self._stop_if_closed)
+        # Under IPython, closing the window does not quit. The reference is weak, as garbage collection destroys too.
+        self.native.destroyed.connect(partial(_cancel_if_alive, weakref.ref(self.jobs)))
         QApplication.instance().aboutToQuit.connect(self.jobs.cancel)
 
     def lay_out(self, inputs: Sequence[Widget]) -> None:
@@ -78,14 +88,17 @@ class Panel(Container):
         layers = [layer for layer in self.viewer.layers if isinstance(layer, kinds)]
         return [(layer.name, layer) for layer in layers if layer not in self.results and not shows_confidence(layer)]
 
-    def layer_menu(self, title: str, kinds: Any, optional: bool = False) -> ComboBox:
-        return ComboBox(label=title, choices=lambda _: self.layers_of(kinds), nullable=optional)
+    def layer_menu(self, title: str, kinds: Any, optional: bool = False) -> LayerMenu:
+        return LayerMenu(title, lambda _: self.layers_of(kinds), self._on_input_deleted, optional)
+
+    def layer_list(self, title: str, kinds: Any) -> LayerList:
+        return LayerList(title, lambda _: self.layers_of(kinds), self._on_input_deleted)
 
     def read_paint(self, frame: Frame) -> Array | None:
         """A copy of the paint on the frame's pixels, so that the user can go on painting."""
         if self.paint.value is None:
             return None
-        paint_frame = Frame.in_view(self.paint.value, self.viewer.dims.point, len(frame.shape))
+        paint_frame = frame.on(self.paint.value, self.viewer.dims)
         frame.check_covers(paint_frame)
         self._painted = paint_frame, paint_frame.read().copy()
         return self._painted[1]
@@ -114,6 +127,11 @@ class Panel(Container):
         self.jobs.cancel()
         self.cancel_button.enabled = False
         self.status.value = "Cancelled"
+
+    def _on_input_deleted(self) -> None:
+        self._pause.stop()
+        if self.jobs.n_unfinished:
+            self.cancel()
 
     def _add_paint_layer(self) -> None:
         try:
@@ -171,10 +189,3 @@ class Panel(Container):
             self._watch_paint(None)
             self._pause.stop()
             self.cancel()
-
-
-def chosen(menu: ComboBox) -> Layer:
-    """The layer in a menu that needs one."""
-    if menu.value is None:
-        raise ValueError(f"open a layer for {menu.label!r} first")
-    return menu.value

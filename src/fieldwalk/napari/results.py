@@ -9,7 +9,7 @@ from napari.layers import Image, Labels, Layer
 from napari.utils.colormaps import Colormap, CyclicLabelColormap, label_colormap
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.napari.frames import Frame
+from fieldwalk.napari.frames import Frame, full_resolution
 
 NO_CLASS = -1
 _LABELS_OPACITY = 0.45
@@ -52,6 +52,8 @@ class ResultLayers:
     def __init__(self, viewer: Viewer) -> None:
         self._viewer = viewer
         self._replaceable: dict[tuple[Any, ...], Layer] = {}
+        self._colours: dict[tuple[Any, ...], Any] = {}
+        """Those that each result last came with. Colours that the user gives it stay until these change."""
         viewer.layers.events.removed.connect(self._on_removed)
 
     def __contains__(self, layer: Layer) -> bool:
@@ -61,19 +63,26 @@ class ResultLayers:
         frame = part.frame
         values = frame.with_fixed_axes(part.values)
         key = (frame.layer.unique_id, frame.axes, frame.index, part.title)
+        colours = part.style["colormap"]
+        last_colours = self._colours.get(key)
+        self._colours[key] = colours
         if key in self._replaceable:
-            self._replaceable[key].data = values
+            layer = self._replaceable[key]
+            layer.data = values
             for name, value in frame.placement().items():
-                setattr(self._replaceable[key], name, value)
+                setattr(layer, name, value)
+            if colours != last_colours:
+                layer.colormap = colours
             return
 
-        place = f" {list(frame.index)}" if frame.index else ""
+        is_part = values.shape != full_resolution(frame.layer).shape[: values.ndim]
+        place = f" {list(frame.index)}" if frame.index and is_part else ""
         layer = part.kind(values, name=f"{frame.layer.name}{place} {part.title}", **frame.placement(), **part.style)
         self._replaceable[key] = layer
-        self._insert(layer, below)
         layer.events.name.connect(lambda: self._release(layer))
         if isinstance(layer, Labels):
             layer.events.paint.connect(lambda: self._release(layer))
+        self._insert(layer, below)
 
     def _insert(self, layer: Layer, below: Layer | None) -> None:
         """Add a layer, and leave the brush in the user's hand: napari would select the new layer."""

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from magicgui.widgets import CheckBox, ComboBox, SpinBox
 from napari import Viewer
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.napari.frames import Frame, full_resolution
+from fieldwalk.napari.frames import Frame, full_resolution, is_time
 from fieldwalk.napari.jobs import Job
-from fieldwalk.napari.panel import Panel, chosen
+from fieldwalk.napari.panel import Panel
 from fieldwalk.napari.results import NO_CLASS, Part, class_colours, labels_and_confidence
 from fieldwalk.tasks.smooth.call import smooth
 from fieldwalk.tasks.smooth.reader import Inputs
@@ -48,20 +48,21 @@ class SmoothPanel(Panel):
         self.guide = self.layer_menu("Guide", Image, optional=True)
         self.min_size = SpinBox(label="Smallest patch", value=1, min=1, max=_MAX_MIN_SIZE)
         self.lay_out([self.scores, self.kind, self.class_axis, self.is_batch, self.guide, self.min_size])
-        self.scores.changed.connect(self._enable_controls)
-        self._enable_controls()
+        self.scores.changed.connect(self._suit_controls)
+        self._suit_controls()
 
     def blank_paint(self) -> Labels:
         """Class 0 can be painted too, so an unpainted pixel is −1."""
         frame = self._request().frame
-        return self.blank_layer(frame, np.full(frame.shape, NO_CLASS, np.int32), colormap=class_colours())
+        unpainted = frame.with_fixed_axes(np.full(frame.shape, NO_CLASS, np.int32))
+        return self.blank_layer(frame, unpainted, colormap=class_colours())
 
     def prepare(self) -> Job:
         request = self._request()
         frame = request.frame
         layer = request.scores.layer
         colours = layer.colormap if isinstance(layer, Labels) else class_colours()
-        spacing = frame.spacing[1:] if self.is_batch.value else frame.spacing
+        spacing = frame.spacing if request.axes["batch_axis"] is None else frame.spacing[1:]
         options = request.axes | {"known": self._known(frame), "min_size": self.min_size.value, "spacing": spacing}
 
         def job() -> Iterator[Part]:
@@ -80,31 +81,45 @@ class SmoothPanel(Panel):
         return np.where(is_painted, paint.astype(np.int64), NO_CLASS) if is_painted.any() else None
 
     def _request(self) -> _Request:
-        layer = chosen(self.scores)
-        guide = self.guide.value
+        layer = self.scores.required()
         kind = "labels" if isinstance(layer, Labels) else self.kind.value
+        scores = Frame.without_single_axes(layer) if kind == "labels" else Frame.whole(layer)
+        guide = self._guide_for(scores)
         axes = {
             "label_axis": "auto" if kind == "labels" else self.class_axis.value,
-            "batch_axis": 0 if self.is_batch.value else None,
-            "channel_axis": -1 if guide is not None and guide.rgb else None,
+            "batch_axis": 0 if self.is_batch.value and not scores.index else None,
+            "channel_axis": -1 if guide is not None and guide.layer.rgb else None,
         }
-        arrays = Inputs(full_resolution(layer), None if guide is None else full_resolution(guide))
+        arrays = Inputs(_unread(scores), None if guide is None else _unread(guide))
         scene = line_up(kind, arrays, spacing=None, **axes)
         scene.check_fits(len(scene.reader.codes))
-        frame = _result_frame(scene, layer, guide)
-        return _Request(Frame.whole(layer), None if guide is None else Frame.whole(guide), kind, axes, frame)
+        return _Request(scores, guide, kind, axes, _result_frame(scene, scores, guide))
 
-    def _enable_controls(self) -> None:
+    def _guide_for(self, scores: Frame) -> Frame | None:
+        layer = self.guide.value
+        if layer is None:
+            return None
+        return scores.on(layer, self.viewer.dims) if scores.index else Frame.whole(layer)
+
+    def _suit_controls(self) -> None:
         holds_scores = not isinstance(self.scores.value, Labels)
         self.kind.enabled = holds_scores
         self.class_axis.enabled = holds_scores
+        if self.scores.value is not None and is_time(self.scores.value, 0):
+            self.is_batch.value = True
 
 
-def _result_frame(scene: Scene, scores: Layer, guide: Layer | None) -> Frame:
-    scores_frame = Frame.whole(scores, without=scene.axes.planes)
+def _unread(frame: Frame) -> Any:
+    """A frame's array. That of a whole lazy layer stays on disk."""
+    array = full_resolution(frame.layer)
+    return array[frame.index] if frame.index else array
+
+
+def _result_frame(scene: Scene, scores: Frame, guide: Frame | None) -> Frame:
+    scores_frame = scores.without(scene.axes.planes)
     if guide is None:
         return scores_frame
-    guide_frame = Frame.whole(guide, without=scene.reader.axes.guide.planes)
+    guide_frame = guide.without(scene.reader.axes.guide.planes)
     if scene.reader.shape != scene.reader.score_shape:
         return guide_frame
     if guide_frame.shape == scores_frame.shape:  # One guide may serve every time point.
