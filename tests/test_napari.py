@@ -230,20 +230,22 @@ def test_a_film_is_cut_a_picture_at_a_time_each_from_its_own_box(viewer, finish)
     assert "no rectangle at this slice or time point" in panel.status.value
 
 
-def test_layers_in_different_units_line_up_as_napari_draws_them(viewer):
+def test_layers_in_different_units_line_up_as_napari_draws_them():
+    from fieldwalk.napari.frames import Frame
+
+    viewer = napari.components.ViewerModel()
     stack = np.zeros((6, 8, 8))
     microns = viewer.add_image(stack, scale=(2, 0.5, 0.5), units=["um"] * 3)
     nanometres = viewer.add_image(stack, scale=(2000, 500, 500), units=["nm"] * 3)
     same_numbers = viewer.add_image(stack, scale=microns.scale, units=["nm"] * 3)
-    panel = open_panel(viewer, "Classify")
-    panel.source.more_bands.value = [same_numbers]
     with pytest.raises(ValueError, match="same place"):
-        panel.source.bands()
+        Frame.whole(microns).check_covers(Frame.whole(same_numbers))
     viewer.layers.remove(same_numbers)
     viewer.dims.set_current_step(0, 4)
-    panel.source.extent.value = 2
-    panel.source.more_bands.value = [nanometres]
-    assert [frame.index for frame in panel.source.bands().frames] == [(4,), (4,)]
+    frame = Frame.in_view(microns, viewer.dims, 2)
+    other = frame.on(nanometres, viewer.dims)
+    frame.check_covers(other)
+    assert frame.index == other.index == (4,)
 
 
 def test_the_result_for_one_slice_can_be_smoothed_with_its_series_as_guide(viewer, finish):
