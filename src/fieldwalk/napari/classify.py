@@ -1,6 +1,7 @@
 """The panel for `classify`."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from magicgui.widgets import CheckBox, SpinBox
 from napari import Viewer
@@ -37,7 +38,7 @@ class ClassifyPanel(Panel):
         spacing = frame.spacing
         paint = self.read_paint(frame)
         mask = None if paint is None else paint != self.paint.value.colormap.background_value
-        classes = "auto" if self.count_classes.value else self.classes.value
+        classes: int | Literal["auto"] = "auto" if self.count_classes.value else self.classes.value
 
         def job() -> Iterator[Part]:
             result = classify(bands.read(), classes, mask=mask, spacing=spacing, channel_axis=-1)

@@ -12,6 +12,8 @@ Choices = Callable[[Any], list[tuple[str, Layer]]]
 class LayerMenu(ComboBox):
     """One layer or none. If the chosen layer is deleted, the menu calls `on_deleted` and goes blank."""
 
+    value: Any
+
     def __init__(self, title: str, choices: Choices, on_deleted: Callable[[], None], optional: bool) -> None:
         self._on_deleted = on_deleted
         self._optional = optional
@@ -41,6 +43,8 @@ class LayerMenu(ComboBox):
 
 class LayerList(Select):
     """Any number of layers. If a chosen one is deleted, the list calls `on_deleted`."""
+
+    value: Any
 
     def __init__(self, title: str, choices: Choices, on_deleted: Callable[[], None]) -> None:
         self._on_deleted = on_deleted

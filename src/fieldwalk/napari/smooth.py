@@ -63,11 +63,13 @@ class SmoothPanel(Panel):
         layer = request.scores.layer
         colours = layer.colormap if isinstance(layer, Labels) else class_colours()
         spacing = frame.spacing if request.axes["batch_axis"] is None else frame.spacing[1:]
-        options = request.axes | {"known": self._known(frame), "min_size": self.min_size.value, "spacing": spacing}
+        options = request.axes.copy()
+        options.update(known=self._known(frame), min_size=self.min_size.value, spacing=spacing)
 
         def job() -> Iterator[Part]:
             guide = None if request.guide is None else request.guide.read()
-            result = smooth(**{request.kind: request.scores.read()}, guide=guide, **options)
+            scores: dict[str, Any] = {request.kind: request.scores.read()}
+            result = smooth(**scores, guide=guide, **options)
             labels = result.labels.astype(np.int32) if result.labels.dtype.kind == "f" else result.labels
             yield from labels_and_confidence(frame, "smoothed", labels, colours, result)
 
@@ -117,9 +119,10 @@ def _unread(frame: Frame) -> Any:
 
 def _result_frame(scene: Scene, scores: Frame, guide: Frame | None) -> Frame:
     scores_frame = scores.without(scene.axes.planes)
-    if guide is None:
+    guide_axes = scene.reader.axes.guide
+    if guide is None or guide_axes is None:
         return scores_frame
-    guide_frame = guide.without(scene.reader.axes.guide.planes)
+    guide_frame = guide.without(guide_axes.planes)
     if scene.reader.shape != scene.reader.score_shape:
         return guide_frame
     if guide_frame.shape == scores_frame.shape:  # One guide may serve every time point.
