@@ -136,6 +136,15 @@ def test_a_box_is_drawn_in_the_world(viewer, finish):
     assert np.mean(viewer.layers["scan cut-out"].data == (truth == 1)) > 0.99
 
 
+def test_an_empty_result_is_told_in_the_panel_every_time(viewer, finish):
+    viewer.add_image(np.random.default_rng(0).normal(size=(60, 80)))
+    panel = open_panel(viewer, "Cut out")
+    panel.box.value = viewer.add_shapes([[10, 10], [40, 50]], shape_type="rectangle")
+    for _ in range(2):
+        press(panel.run_button)
+        assert "no object in the box" in finish(panel)
+
+
 def test_channels_in_separate_layers_are_bands_and_paint_is_a_mask(viewer, finish):
     _, truth = discs()
     channels = np.stack([truth == 1, truth == 3]) + np.random.default_rng(1).normal(0, 0.2, (2, *truth.shape))

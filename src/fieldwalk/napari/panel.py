@@ -175,10 +175,10 @@ class Panel(Container):
     def _show(self, part: Part) -> None:
         self.results.show(part, below=self.paint.value)
 
-    def _on_end(self, error: Exception | None) -> None:
+    def _on_end(self, error: Exception | None, warnings: Sequence[str] = ()) -> None:
         self.cancel_button.enabled = False
         if error is None:
-            self.status.value = f"Done in {time.perf_counter() - self._started:.1f} s"
+            self.status.value = "\n".join([f"Done in {time.perf_counter() - self._started:.1f} s", *warnings])
             return
         self.status.value = f"Cannot run: {error}"
         if not isinstance(error, _BAD_INPUT):
