@@ -13,6 +13,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.tiling import Window
 from fieldwalk.models.checks import check_memory, check_size
 from fieldwalk.models.neighbours import axis_offsets, edge_lengths
+from fieldwalk.tasks.axes import image_axes
 from fieldwalk.tasks.classify.estimates import Estimates, gains_on_grid, rising_order
 from fieldwalk.tasks.classify.fitting import Fit
 from fieldwalk.tasks.classify.inputs import (
@@ -21,7 +22,6 @@ from fieldwalk.tasks.classify.inputs import (
     blank_background,
     read_classes,
     read_priors,
-    spatial_axes,
 )
 from fieldwalk.tasks.classify.labelling import class_probabilities
 from fieldwalk.tasks.classify.result import Classification
@@ -68,8 +68,8 @@ def classify(
         An atlas: a map of probabilities for each class, along the last axis or the first. The labels are then
         numbered as the maps are. With no mask, what lies outside the atlas and is unlike its inside is no data.
     channel_axis : int, optional
-        Where the bands are. By default, three axes are a volume if `mask`, `priors` or `spacing` says so, and a picture
-        with bands last if it says otherwise. With none of those, a last axis of up to 4 is bands.
+        Where the bands are. By default it is read from `mask`, `priors`, `spacing` and the image's shape and values,
+        and the call is refused if those leave a doubt.
     bias : bool
         Whether to look for a bias field. One is kept only if the evidence for it is decisive.
     seed, threads, time_limit, progress
@@ -104,7 +104,9 @@ def classify(
     count = read_classes(classes)
     with Run("classifying", time_limit, seed, threads, progress) as run:
         array = unmasked(image, "image")
-        ndim = spatial_axes(array.shape, channel_axis, mask, spacing, priors)
+        if priors is not None and spacing is None:
+            spacing = np.ones(min(max(np.ndim(priors) - 1, 2), 3))  # The atlas says how many axes are space.
+        ndim, channel_axis = image_axes(array, channel_axis, mask, spacing)
         values = channels_last(array, "image", ndim, channel_axis)
         n_pixels = values.size // values.shape[-1]
         check_size(n_pixels, count or MAX_AUTO_CLASSES)

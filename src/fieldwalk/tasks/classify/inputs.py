@@ -9,7 +9,6 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.models.checks import first_index, real_array
 from fieldwalk.models.contrast import edge_ends
 from fieldwalk.models.neighbours import axis_offsets
-from fieldwalk.tasks.images import MAX_PICTURE_CHANNELS
 
 MAX_CLASSES = 64
 
@@ -20,19 +19,6 @@ _MIN_BLANK_FLATNESS = 0.7
 _MAX_SPECKS = 0.002  # Lone pixels of another value, for each blank one. With more, it is a dark field of few photons.
 _MAX_FOREGROUND_FLATNESS = 0.8  # A picture whose other neighbours are equal more often is drawn in flat colours.
 _COVERED_TAIL = 0.02  # The share of the pixels under an atlas, at each end of their range, that may be misaligned
-
-
-def spatial_axes(shape: tuple[int, ...], channel_axis: int | None, mask: Any, spacing: Any, priors: Any) -> int:
-    """2 or 3. Three axes are read as the other arguments imply, or else as bands if the last is short."""
-    if channel_axis is not None or len(shape) != 3:
-        return 3 if len(shape) > 3 else 2
-    if mask is not None:
-        return 3 if np.ndim(mask) >= 3 else 2
-    if priors is not None:
-        return 3 if np.ndim(priors) > 3 else 2
-    if np.ndim(spacing):
-        return 3 if np.size(spacing) >= 3 else 2
-    return 2 if shape[-1] <= MAX_PICTURE_CHANNELS else 3
 
 
 def read_classes(classes: Any) -> int | None:
