@@ -195,33 +195,44 @@ def _list_edges(field: Field, site_mask: Array, pairs: Array, weights: Array, ta
                 pairs[n_edges, 0] = site
                 pairs[n_edges, 1] = other
                 weights[n_edges] = weight
-            if len(tables):
-                for a in range(field.cost.size):
-                    for b in range(field.cost.size):
-                        tables[n_edges, a, b] = edge_cost(field.cost, weight, table, a, b, np.inf)
+                tables[n_edges] = table
             n_edges += 1
     return n_edges
 
 
+@kernel
+def _tabulate_edges(field: Field, weights: Array, tables: Array, costs: Array) -> None:
+    for edge in range(len(costs)):
+        for a in range(field.cost.size):
+            for b in range(field.cost.size):
+                costs[edge, a, b] = edge_cost(field.cost, weights[edge], tables[edge], a, b, np.inf)
+
+
 def count_edges(field: Field, site_mask: Array) -> int:
     """The number of a pairwise field's edges that have two live ends and a nonzero weight."""
-    no_pairs = np.empty((0, 2), np.int64)
-    no_weights = np.empty(0)
-    no_tables = np.empty((0, 0, 0))
-    return _list_edges(field, site_mask, no_pairs, no_weights, no_tables)
+    return _list_edges(field, site_mask, np.empty((0, 2), np.int64), np.empty(0), np.empty(0, np.int32))
+
+
+def edge_terms(field: Field, site_mask: Array) -> tuple[Array, Array, Array]:
+    """A pairwise field's (E, 2) first and second sites, their weights, and the numbers of their tables."""
+    n_edges = count_edges(field, site_mask)
+    pairs = np.empty((n_edges, 2), np.int64)
+    weights = np.empty(n_edges)
+    tables = np.empty(n_edges, np.int32)
+    _list_edges(field, site_mask, pairs, weights, tables)
+    return pairs, weights, tables
 
 
 def edges_of(field: Field, site_mask: Array, tabulate: bool = False) -> tuple[Array, Array, Array]:
     """A pairwise field's (E, 2) first and second sites, their weights, and if asked their (E, L, L) weighted costs."""
-    n_edges = count_edges(field, site_mask)
+    pairs, weights, tables = edge_terms(field, site_mask)
     n_labels = field.cost.size
-    n_tables = n_edges if tabulate else 0
+    n_tables = len(pairs) if tabulate else 0
     check_memory(np.dtype(float).itemsize * n_tables * n_labels**2, "a table for every edge")
-    pairs = np.empty((n_edges, 2), np.int64)
-    weights = np.empty(n_edges)
-    tables = np.empty((n_tables, n_labels, n_labels))
-    _list_edges(field, site_mask, pairs, weights, tables)
-    return pairs, weights, tables
+    costs = np.empty((n_tables, n_labels, n_labels))
+    if tabulate:
+        _tabulate_edges(field, weights, tables, costs)
+    return pairs, weights, costs
 
 
 def factors_of(field: Field, site_mask: Array) -> Factors:

@@ -9,8 +9,8 @@ from fieldwalk.compute.lanes import WIDTH, lane
 from fieldwalk.compute.memory import aligned_zeros, buffer
 from fieldwalk.compute.workers import WorkerPool, pieces
 from fieldwalk.models.costs import FORBIDDEN, Cost, pair_cost
-from fieldwalk.models.factors import count_edges
-from fieldwalk.models.field import Field, arc_term, arcs, neighbour
+from fieldwalk.models.factors import edge_terms
+from fieldwalk.models.field import Field
 from fieldwalk.models.footprint import check_room
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.dual.ascent import Ascent
@@ -36,25 +36,6 @@ _BATCHES_PER_TASK = 2**8
 
 
 @kernel
-def _list_edges(field: Field, site_mask: Array, pairs: Array, weights: Array, tables: Array) -> None:
-    """The edges that `count_edges` counts, each from its first site."""
-    n_edges = 0
-    for site in range(len(site_mask)):
-        if site_mask[site] != 0:
-            continue
-        first, stop = arcs(field.edges, site)
-        for arc in range(first, stop):
-            other = neighbour(field.edges, site, arc)
-            weight, table = arc_term(field.edges, site, arc)
-            if site_mask[other] == 0 and weight != 0 and table & 1 == 0:
-                pairs[n_edges, 0] = site
-                pairs[n_edges, 1] = other
-                weights[n_edges] = weight
-                tables[n_edges] = table
-                n_edges += 1
-
-
-@kernel
 def _tabulate(cost: Cost, tables: Array, values: Array) -> None:
     for number, table in enumerate(tables):
         for a in range(cost.size):
@@ -66,7 +47,7 @@ def problem_bytes(model: Model) -> float:
     """Roughly the memory of a model's problem while it is being solved."""
     n_sites = len(model.site_mask)
     n_labels = model.n_labels
-    edges = model.field.edges
+    edges = model.joint_field.edges
     n_slots = n_sites * model.degree if model.is_pairwise else len(edges.factors.sites)
     n_tables = int(edges.tables.max(initial=0)) // 2 + 1 if model.is_pairwise else 0
     slot_bytes = n_slots * (_BYTES_PER_SLOT + _BYTES_PER_DUAL * n_labels)
@@ -75,11 +56,8 @@ def problem_bytes(model: Model) -> float:
 
 def _pairwise_factors(model: Model) -> dict[str, Array]:
     n_labels = model.n_labels
-    n_edges = count_edges(model.field, model.site_mask)
-    pairs = np.empty((n_edges, 2), np.int64)
-    weights = np.empty(n_edges)
-    tables = np.empty(n_edges, np.int64)
-    _list_edges(model.field, model.site_mask, pairs, weights, tables)
+    pairs, weights, tables = edge_terms(model.field, model.site_mask)
+    n_edges = len(pairs)
     distinct_tables = np.unique(tables)
     values = np.empty((len(distinct_tables), n_labels, n_labels))
     _tabulate(model.field.cost, distinct_tables, values)
