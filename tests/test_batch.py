@@ -31,7 +31,7 @@ from fieldwalk.cli.app import app
 from fieldwalk.io.classes import read_scores
 from fieldwalk.io.images import open_raster
 
-pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
+pytestmark = [pytest.mark.usefixtures("in_a_scratch_folder"), pytest.mark.slow]
 
 
 def classified(shape, classes=3):

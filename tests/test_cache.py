@@ -10,6 +10,8 @@ import pytest
 
 import fieldwalk
 
+pytestmark = pytest.mark.slow
+
 PACKAGE = Path(fieldwalk.__file__).parent
 
 # The kernel returns callee() + version(). It imports the generic function, but not the file with its version.

@@ -337,7 +337,10 @@ def test_three_axes_are_read_as_the_other_arguments_say():
     thin, deep = noise((8, 9, 3)), noise((8, 9, 6))
     assert fw.classify(thin, 1).labels.shape == (8, 9)
     assert fw.classify(thin, 1, spacing=(1, 1, 4)).labels.shape == (8, 9, 3)
-    assert fw.classify(deep, 1).labels.shape == (8, 9, 6)
+    assert fw.classify(deep, 1, spacing=(1, 1, 1)).labels.shape == (8, 9, 6)
+    assert fw.classify(deep, 1, priors=np.ones((8, 9, 6, 1))).labels.shape == (8, 9, 6)
+    with pytest.raises(ValueError, match="not clear whether"):
+        fw.classify(deep, 1)
     assert fw.classify(deep, 1, mask=np.ones((8, 9))).labels.shape == (8, 9)
 
 

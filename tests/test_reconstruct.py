@@ -85,6 +85,7 @@ def test_the_jump_for_a_hidden_corner_matches_quadrature():
     assert hidden_share(0.2)[0] != pytest.approx(exact, abs=0.06)
 
 
+@pytest.mark.slow
 def test_random_frames_come_back():
     frames = map(pictures.random_frame, range(200, 220))
     best = [
