@@ -26,6 +26,8 @@ _MIN_CLOSED_SHARE = 0.15
 _SETTLED_GAP = 3e-6  # Of the excess energy. It is about what their bound allows for rounding.
 
 _ANNEALINGS = 24  # Before HiGHS gets a whole model. They take a few tenths of a second.
+# On a large model, a proof that fails leaves no time to lower the energy. So the default risks no more than this gap.
+_MAX_LARGE_ENDING_GAP = 1e-4
 _MAX_ENDING_BYTES = 2e9  # The default does not take more than this for a proof that it was not asked for.
 
 
@@ -60,7 +62,10 @@ def _anneal(relaxation: Relaxation) -> None:
 def _prove(search: Search, max_gap: float, rounds: MessageRounds | None = None) -> str:
     """Search for a proof, unless the relaxation leaves a gap of over `max_gap` of the excess energy."""
     is_large = search.model.is_pairwise and not is_small(search.model)
-    relaxation = Relaxation(search, _pass_fast_messages(search, rounds) if is_large else None)
+    messages = _pass_fast_messages(search, rounds) if is_large else None
+    if is_large and max_gap < inf and search.gap_exceeds(_MAX_LARGE_ENDING_GAP):
+        return search.stop_reason() or "converged"
+    relaxation = Relaxation(search, messages)
 
     def work() -> None:
         def report() -> None:
