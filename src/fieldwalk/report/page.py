@@ -13,7 +13,6 @@ from fieldwalk.display.plots import draw_panel
 from fieldwalk.display.result import brief
 from fieldwalk.io.atomic import PathLike, replacing
 from fieldwalk.report.classes import class_table
-from fieldwalk.tasks.result import Result
 from fieldwalk.tasks.smooth.review import Review
 
 _PAGE = """<!doctype html>
@@ -53,15 +52,12 @@ def _figure(panel: Panel) -> str:
 
 
 def write_report(path: PathLike, title: str, result: Any, facts: Mapping[str, Any], warnings: list[str]) -> None:
-    """Write a result's panels, its progress, and a table of `facts`."""
-    panels = result.panels()
-    if isinstance(result, Result):
-        panels.append(result.solution.progress_chart())
+    """Write a result's panels and a table of `facts`."""
     rows = [(name.replace("_", " "), brief(value)) for name, value in facts.items() if value is not None]
     page = _PAGE.format(
         title=escape(title),
         warnings="".join(f'<p class="warning">{escape(warning)}</p>' for warning in warnings),
-        figures="\n".join(map(_figure, panels)),
+        figures="\n".join(map(_figure, result.panels())),
         classes=class_table(result) if isinstance(result, Review) else "",
         rows="\n".join(f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in rows),
     )
