@@ -1,11 +1,23 @@
-"""Disjoint sets of nodes, as trees in an array of `parents`. No parent is later than its child."""
+"""Disjoint sets of nodes, as trees in an array of `parents`.
+
+`unite` never makes a parent later than its child, and `number_sets` relies on that.
+"""
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline
 
 
 @inline
-def _find_root(parents: Array, node: int) -> int:
+def find_root(parents: Array, node: int) -> int:
+    """The root of a node's tree. The path to it is halved on the way."""
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@inline
+def _find_shallow_root(parents: Array, node: int) -> int:
     """The root of a node's tree. Three steps are taken at once, so the loop seldom runs and is seldom mispredicted."""
     root = parents[parents[parents[node]]]
     while parents[root] != root:
@@ -17,8 +29,8 @@ def _find_root(parents: Array, node: int) -> int:
 @inline
 def unite(parents: Array, first: int, second: int) -> tuple[int, int]:
     """Join the sets of two nodes. Return the root that is left, and the other, which may be the same."""
-    first_root = _find_root(parents, first)
-    second_root = _find_root(parents, second)
+    first_root = _find_shallow_root(parents, first)
+    second_root = _find_shallow_root(parents, second)
     root = min(first_root, second_root)
     absorbed = max(first_root, second_root)
     parents[first] = root

@@ -15,7 +15,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.deadline import OutOfTime
-from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.jit import kernel
 from fieldwalk.compute.run import Run
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.binary.terms import Terms, finite_sizes, list_terms, usual_term
@@ -23,6 +23,7 @@ from fieldwalk.solvers.cuts import Outcome
 from fieldwalk.solvers.flow.network import index
 from fieldwalk.solvers.maxflow import cut_value, find_sides
 from fieldwalk.solvers.rounding import SUM_ROUNDING
+from fieldwalk.solvers.union_find import find_root
 
 UNLABELLED = -1
 
@@ -89,14 +90,6 @@ def _doubled_network(terms: Terms, ceiling: float) -> _Network:
     )
 
 
-@inline
-def _find_root(parents: Array, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
-
-
 @kernel
 def _read_labels(pairs: Array, sides: Array, parents: Array, labels: Array) -> None:
     """Label the nodes that the cut parts from their mirrors, and of the rest, the pieces with no frustrated cycle.
@@ -108,12 +101,12 @@ def _read_labels(pairs: Array, sides: Array, parents: Array, labels: Array) -> N
         i = index(pairs[edge, 0])
         j = index(pairs[edge, 1])
         if sides[i] == sides[i ^ 1] and sides[j] == sides[j ^ 1]:
-            first_root = _find_root(parents, i)
-            second_root = _find_root(parents, j)
+            first_root = find_root(parents, i)
+            second_root = find_root(parents, j)
             parents[max(first_root, second_root)] = min(first_root, second_root)
     for node in range(len(labels)):
-        own_root = _find_root(parents, 2 * node)
-        mirror_root = _find_root(parents, 2 * node + 1)
+        own_root = find_root(parents, 2 * node)
+        mirror_root = find_root(parents, 2 * node + 1)
         if own_root < mirror_root:
             labels[node] = sides[2 * node]
         elif own_root > mirror_root:

@@ -17,9 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.compute.jit import kernel
 from fieldwalk.models.costs import FORBIDDEN
 from fieldwalk.solvers.rounding import EPSILON, SUM_ROUNDING
+from fieldwalk.solvers.union_find import find_root
 
 
 class Problem(NamedTuple):
@@ -179,15 +180,6 @@ def labelling_in(part: Part, labelling: Array) -> Array:
     """A labelling of the whole as one of the part. A site whose choice the part lacks takes another."""
     choices = np.searchsorted(part.choices, labelling[part.sites])
     return np.minimum(choices, part.problem.choice_starts[1:] - 1)
-
-
-@inline
-def find_root(parents: Array, item: int) -> int:
-    """Union-find, with path halving."""
-    while parents[item] != item:
-        parents[item] = parents[parents[item]]
-        item = parents[item]
-    return item
 
 
 @kernel

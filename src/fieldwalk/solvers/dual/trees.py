@@ -16,8 +16,9 @@ from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.solvers.dual.ascent import Ascent
-from fieldwalk.solvers.dual.problem import Problem, assemble, count_choices, factor_costs, find_root, members, starts_of
+from fieldwalk.solvers.dual.problem import Problem, assemble, count_choices, factor_costs, members, starts_of
 from fieldwalk.solvers.rounding import EPSILON, lower_sum
+from fieldwalk.solvers.union_find import find_root
 
 
 class TreeOptima(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, kernel
+from fieldwalk.solvers.union_find import find_root
 from fieldwalk.tasks.stereo.exposure import MID_TONE
 from fieldwalk.tasks.stereo.features import Features
 from fieldwalk.tasks.stereo.layout import NO_DISPARITY, PAD, unpadded
@@ -91,17 +92,9 @@ class _Runs(NamedTuple):
 
 
 @inline
-def _root(parents: Array, run: int) -> int:
-    while parents[run] != run:
-        parents[run] = parents[parents[run]]
-        run = parents[run]
-    return run
-
-
-@inline
 def _join_if_close(runs: _Runs, run: int, earlier: int) -> None:
     if abs(runs.disparities[run] - runs.disparities[earlier]) <= 1:
-        root, other_root = _root(runs.parents, run), _root(runs.parents, earlier)
+        root, other_root = find_root(runs.parents, run), find_root(runs.parents, earlier)
         runs.parents[max(root, other_root)] = min(root, other_root)
 
 

@@ -16,6 +16,7 @@ from fieldwalk.compute.random import scalar_uniform
 from fieldwalk.imaging.neighbours import axis_pairs
 from fieldwalk.imaging.tiling import Window
 from fieldwalk.parsing.regions.rasters.likelihood import AREA, SQUARES, TOTALS, RasterPrices, misfit, scatter
+from fieldwalk.solvers.union_find import find_root
 
 MAX_GAP = 4
 """Pixels of no-data across which two pixels in a line are still neighbours."""
@@ -76,14 +77,6 @@ def crossings(labels: Array, faces: Array) -> tuple[Array, Array]:
 
 
 @inline
-def _root(parents: Array, region: int) -> int:
-    while parents[region] != region:
-        parents[region] = parents[parents[region]]
-        region = parents[region]
-    return region
-
-
-@inline
 def _level(prices: RasterPrices, sums: Array, misfits: Array, first: int, second: int, length: float) -> float:
     area = sums[first, AREA] + sums[second, AREA]
     explained = 0.0
@@ -100,8 +93,8 @@ def _list_once(graph: Adjacency, work: _Workspace, count: int) -> int:
     """Rename the ends of the first `count` borders, and pack the distinct ones at the front. Return their number."""
     pairs = graph.pairs
     for border in range(count):
-        first = _root(work.parents, pairs[border, 0])
-        second = _root(work.parents, pairs[border, 1])
+        first = find_root(work.parents, pairs[border, 0])
+        second = find_root(work.parents, pairs[border, 1])
         pairs[border, 0] = min(first, second)
         pairs[border, 1] = max(first, second)
         if first != second:  # Each region has a linked list of its borders with later regions.
@@ -165,7 +158,7 @@ def _merge_round(
         is_welcome = work.choices[large] == border or _SMALLER * sums[small, AREA] <= sums[large, AREA]
         if work.choices[small] != border or work.parents[small] != small or not (is_welcome or is_speck):
             continue
-        large = _root(work.parents, large)  # Either may have grown during the round.
+        large = find_root(work.parents, large)  # Either may have grown during the round.
         if large == small:
             continue
         if is_speck or _level(prices, sums, work.misfits, small, large, graph.lengths[border]) < limit:
@@ -181,11 +174,11 @@ def _merge_round(
 def _join(parents: Array, pairs: Array, chosen: Array) -> None:
     for edge in range(len(pairs)):
         if chosen[edge]:
-            first = _root(parents, pairs[edge, 0])
-            second = _root(parents, pairs[edge, 1])
+            first = find_root(parents, pairs[edge, 0])
+            second = find_root(parents, pairs[edge, 1])
             parents[max(first, second)] = min(first, second)
     for node in range(len(parents)):
-        parents[node] = _root(parents, node)
+        parents[node] = find_root(parents, node)
 
 
 def _numbered(parents: Array, pairs: Array = _NO_PAIRS, chosen: Array = _NO_FLAGS) -> tuple[Array, Array]:
