@@ -78,7 +78,11 @@ def ablation():
         for limit in (None, 3):
             for sampling in (True, False):
                 search = Search(model, Run("", limit, 0, None, False), None)
-                energies.append(search.solution(Hybrid(search, False, sampling).solve()).energy)
+                hybrid = Hybrid(search, False, sampling)
+                stopped = hybrid.solve()
+                if limit and not search.stop_reason():
+                    stopped = hybrid.use_remaining_time()
+                energies.append(search.solution(stopped).energy)
         schedule = fw.Geometric(0.5, 0.95)
         for method in ("scanline", "scanline-gibbs"):
             runs = (fw.minimize(model, method, schedule=schedule, max_sweeps=100, seed=seed) for seed in range(2))

@@ -190,7 +190,7 @@ def _run_auto(search: Search, warm: bool) -> str:
 
     small = is_small(model) and model.label_costs is None
     hybrid = Hybrid(search, warm)
-    stopped = hybrid.solve(use_time=False)
+    stopped = hybrid.solve()
     if reason := end_with_proof(search, hybrid.rounds):
         return reason
     if small:

@@ -65,10 +65,9 @@ class Hybrid:
         self.rounds: MessageRounds | None = None
         self.escalation: Escalation | None = None
 
-    def solve(self, use_time: bool = True) -> str:
-        """Search, and say why it stopped. With `use_time`, go on until the time limit if there is one."""
+    def solve(self) -> str:
+        """Search while that pays, and say why it stopped."""
         search = self.search
-        until_time_limit = use_time and search.run.time_limit < inf
         with suppress(OutOfTime):
             for stage in (
                 self._sketch,
@@ -76,7 +75,7 @@ class Hybrid:
                 self._descend,
                 self._polish,
                 self._escalate,
-                partial(self._explore, until_time_limit),
+                partial(self._explore, until_time_limit=False),
             ):
                 if not search.stop_reason():
                     stage()
@@ -84,7 +83,7 @@ class Hybrid:
         return search.stop_reason() or search.final_reason()
 
     def use_remaining_time(self) -> str:
-        """After `solve(use_time=False)`, explore until the time limit, and say why it stopped."""
+        """After `solve`, explore until the time limit, and say why it stopped."""
         self.budget.limit = inf
         self._explore(until_time_limit=True)
         return self.search.stop_reason() or "gap"
@@ -134,7 +133,7 @@ class Hybrid:
         """Solve the tiles one by one, and then their seams. What follows treats that as a warm start."""
 
         def solve_tile(tile: Search) -> None:
-            Hybrid(tile, warm=False, sampling=self.sampling).solve(use_time=False)
+            Hybrid(tile, warm=False, sampling=self.sampling).solve()
 
         labels = solve_tiles(self.search, row_limits, solve_tile)
         solve_seams(self.search, labels, row_limits, solve_tile)

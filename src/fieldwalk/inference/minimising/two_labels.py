@@ -52,7 +52,7 @@ def minimize_two_labels(search: Search) -> str | None:
     check_room(model, len(model.site_mask) * (_BYTES_PER_SITE + _BYTES_PER_ARC * model.degree), "minimising this model")
     if search.may_drop_steps and not is_small(model) and model.degree <= _MAX_SPARSE_DEGREE:
         # Time may run out before the cut or the pilot ends, and messages give a fair labelling much sooner.
-        Hybrid(search, warm=False, sampling=False).solve(use_time=False)
+        Hybrid(search, warm=False, sampling=False).solve()
         if stopped := search.stop_reason():
             return stopped
     sites = np.flatnonzero(model.site_mask == 0)

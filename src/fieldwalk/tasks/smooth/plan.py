@@ -176,7 +176,7 @@ class Plan:
 def minimised(before: Array, model: Grid, run: Run) -> Answer:
     search = Search(model, run, None)
     with punctual(run):
-        solution = search.solution(Hybrid(search, warm=False).solve(use_time=False))
+        solution = search.solution(Hybrid(search, warm=False).solve())
     return Answer(before, solution.labels, solution=solution)
 
 
