@@ -9,7 +9,7 @@ from skimage import color, data, io, segmentation, transform
 
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.models.edges import borders
-from fieldwalk.parsing.regions.network import learned_cues
+from fieldwalk.parsing.proposals.network import learned_cues
 
 
 def basins(height):

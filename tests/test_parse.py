@@ -17,8 +17,8 @@ from skimage import data as samples
 import fieldwalk as fw
 from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.objects.chain import Chain, Objects
-from fieldwalk.parsing.objects.detections import Detection, screen
 from fieldwalk.parsing.objects.strokes import rasterise
+from fieldwalk.parsing.proposals.detections import Detection, screen
 
 MARKS = ["curves", "points"]
 NEVER = -np.inf

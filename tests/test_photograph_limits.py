@@ -16,7 +16,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.display.plots import plot
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.io.trees import write_tree
-from fieldwalk.parsing.objects import detectors
+from fieldwalk.parsing.proposals import detectors
 from fieldwalk.tasks.pace import within
 
 STRAYS = [(np.uint16, 65535), (np.int32, 2**31 - 1), (np.float32, -9999), (np.float64, np.finfo(float).min)]

@@ -12,10 +12,10 @@ from skimage import segmentation
 
 import fieldwalk as fw
 from fieldwalk.models.edges import incidence
+from fieldwalk.parsing.proposals.atoms import components, merge_levels
+from fieldwalk.parsing.proposals.network import Convolution
 from fieldwalk.parsing.regions import families
-from fieldwalk.parsing.regions.atoms import components, merge_levels
 from fieldwalk.parsing.regions.chain import Chain, Partitions, Prices
-from fieldwalk.parsing.regions.network import Convolution
 from fieldwalk.parsing.regions.palette import GRAIN, Palette
 
 PAIRS = np.array([[0, 1], [1, 2], [2, 3], [0, 3], [1, 3], [3, 4]])

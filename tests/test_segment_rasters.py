@@ -27,15 +27,15 @@ from fieldwalk.compute.run import Run
 from fieldwalk.display.plots import plot
 from fieldwalk.io import images
 from fieldwalk.models.edges import incidence
-from fieldwalk.parsing.regions.atoms import components
+from fieldwalk.parsing.proposals.atoms import components
+from fieldwalk.parsing.rasters import posterior
+from fieldwalk.parsing.rasters.competition import competed
+from fieldwalk.parsing.rasters.likelihood import RasterPrices, statistics
+from fieldwalk.parsing.rasters.merging import Adjacency, Merged, connected, crossings, merged
+from fieldwalk.parsing.rasters.noise import estimate_noise
+from fieldwalk.parsing.rasters.steps import Pixels
+from fieldwalk.parsing.rasters.trends import Moments, energies, position_products
 from fieldwalk.parsing.regions.chain import Chain, Partitions
-from fieldwalk.parsing.regions.rasters import posterior
-from fieldwalk.parsing.regions.rasters.competition import competed
-from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices, statistics
-from fieldwalk.parsing.regions.rasters.merging import Adjacency, Merged, connected, crossings, merged
-from fieldwalk.parsing.regions.rasters.noise import estimate_noise
-from fieldwalk.parsing.regions.rasters.steps import Pixels
-from fieldwalk.parsing.regions.rasters.trends import Moments, energies, position_products
 from fieldwalk.tasks.axes import image_axes
 from fieldwalk.tasks.reconstruct import call as reconstructing
 from fieldwalk.tasks.segment.kinds import has_alpha

@@ -29,7 +29,7 @@ class Layer(nn.Sequential):
 
 
 class Network(nn.Module):
-    """A U-Net. `fieldwalk.parsing.regions.network` is the same in NumPy."""
+    """A U-Net. `fieldwalk.parsing.proposals.network` is the same in NumPy."""
 
     def __init__(self):
         super().__init__()

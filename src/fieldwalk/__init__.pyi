@@ -32,12 +32,12 @@ from .models.pairwise import Potts as Potts
 from .models.pairwise import Quadratic as Quadratic
 from .models.sparse_unary import SparseUnary as SparseUnary
 from .parsing.objects.curves import CurveGroup as CurveGroup
-from .parsing.objects.detectors import propose_faces as propose_faces
-from .parsing.objects.detectors import propose_words as propose_words
 from .parsing.objects.layer import Curve as Curve
 from .parsing.objects.layer import Face as Face
 from .parsing.objects.layer import Point as Point
 from .parsing.objects.layer import Word as Word
+from .parsing.proposals.detectors import propose_faces as propose_faces
+from .parsing.proposals.detectors import propose_words as propose_words
 from .parsing.regions.agreement import Agreement as Agreement
 from .parsing.regions.agreement import agreement as agreement
 from .shape.mesh import Shape as Shape

@@ -8,7 +8,7 @@ from trimesh.exchange import gltf
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.io.atomic import PathLike, replacing, suffix_of
-from fieldwalk.parsing.regions.atoms import components
+from fieldwalk.parsing.proposals.atoms import components
 from fieldwalk.shape.mesh import Shape
 
 MESHES = (".obj", ".glb", ".gltf", ".ply")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.parsing.regions.atoms import components
+from fieldwalk.parsing.proposals.atoms import components
 from fieldwalk.shape.geometry import PARALLELOGRAM, any_crossing, encloses
 
 # A dense mesh has too many cycles to list, so the search stops at these. It finds the short ones first.

@@ -14,7 +14,7 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred, totals
 from fieldwalk.models.graph import Graph
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.atoms import Atoms
+from fieldwalk.parsing.proposals.atoms import Atoms
 from fieldwalk.parsing.regions.posterior import Cues
 from fieldwalk.shape.camera import DOWN_AXIS, FIRST_LEVEL_AXIS, SECOND_LEVEL_AXIS, find_camera
 

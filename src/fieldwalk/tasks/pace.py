@@ -13,7 +13,8 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.resizing import resized_labels, scaled_shape
-from fieldwalk.parsing.objects import detectors, scene
+from fieldwalk.parsing.objects import scene
+from fieldwalk.parsing.proposals import detectors
 from fieldwalk.parsing.regions.posterior import USUAL
 
 _GRACE = 0.1  # Seconds that are allowed beyond any limit, so that even a limit of 0 gives a usable answer

@@ -11,7 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.parsing.objects.links import BRANCH, JOIN, PARALLEL, Links
-from fieldwalk.parsing.objects.profiles import Marks
+from fieldwalk.parsing.proposals.profiles import Marks
 
 
 class Path(NamedTuple):

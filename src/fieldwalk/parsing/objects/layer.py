@@ -11,10 +11,10 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pyramids import filled
 from fieldwalk.imaging.resizing import resized
 from fieldwalk.parsing.objects.curves import CurveGroup, group, trace
-from fieldwalk.parsing.objects.detections import Detection
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.strokes import paint, rasterise
 from fieldwalk.parsing.placement import Placement
+from fieldwalk.parsing.proposals.detections import Detection
 from fieldwalk.parsing.regions.posterior import USUAL
 
 # The most clutter round a mark that is painted out, and the greatest radius of such a curve

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.parsing.objects.profiles import Marks
-from fieldwalk.parsing.objects.ridges import LENGTH
+from fieldwalk.parsing.proposals.profiles import Marks
+from fieldwalk.parsing.proposals.ridges import LENGTH
 
 JOIN, BRANCH, PARALLEL, EXCLUSION = range(4)
 CURVE = 9.0

@@ -19,7 +19,6 @@ from fieldwalk.mcmc.runner import Schedule, ScheduledChain, chain_generators, ru
 from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.objects.chain import Chain, Objects
-from fieldwalk.parsing.objects.detections import Detection, overlaps
 from fieldwalk.parsing.objects.links import (
     CURVE,
     EXCLUSION,
@@ -30,9 +29,10 @@ from fieldwalk.parsing.objects.links import (
     point_gains,
     promise,
 )
-from fieldwalk.parsing.objects.profiles import Marks, fit_marks
-from fieldwalk.parsing.objects.ridges import find_ridges, ridge_lightness
 from fieldwalk.parsing.objects.strokes import rasterise
+from fieldwalk.parsing.proposals.detections import Detection, overlaps
+from fieldwalk.parsing.proposals.profiles import Marks, fit_marks
+from fieldwalk.parsing.proposals.ridges import find_ridges, ridge_lightness
 
 MAX_PIXELS = 1.1e6
 """Marks are found in a copy of about this size, if the picture is larger."""

@@ -18,8 +18,8 @@ from fieldwalk.compute.random import scalar_uniform, scramble
 from fieldwalk.imaging.pictures import totals
 from fieldwalk.mcmc.jumps import accepts
 from fieldwalk.models.edges import Incidence
+from fieldwalk.parsing.rasters.likelihood import RasterPrices, raster_energy
 from fieldwalk.parsing.regions.families import FAMILIES, SIZES, STATISTICS, TERMS, family_cost
-from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices, raster_energy
 
 _KINDS = len(FAMILIES)
 _GRIPS = (0.1, 0.3, 0.3, 1.0, 1.0, 3.0)  # Loose and tight clusters take turns, so both atoms and whole regions move.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.parsing.proposals.atoms import Atoms, merge_levels
 from fieldwalk.parsing.regions.agreement import compare
-from fieldwalk.parsing.regions.atoms import Atoms, merge_levels
 
 _SLIVER = 0.003  # Of the picture's area
 

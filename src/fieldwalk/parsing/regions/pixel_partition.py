@@ -12,7 +12,7 @@ from fieldwalk.imaging import pyramids
 from fieldwalk.imaging.pictures import OPPONENT, opponent
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.atoms import Atoms
+from fieldwalk.parsing.proposals.atoms import Atoms
 from fieldwalk.parsing.regions.chain import Chain
 from fieldwalk.parsing.regions.competition import compete, near_borders
 from fieldwalk.parsing.regions.families import FAMILIES, SIZES, Fitted, describe, family_costs, statistics

@@ -16,12 +16,12 @@ from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.mcmc.runner import Schedule, ScheduledChain, chain_keys, run_chains
 from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.atoms import Atoms, find_atoms, merge_levels
+from fieldwalk.parsing.proposals.atoms import Atoms, find_atoms, merge_levels
+from fieldwalk.parsing.proposals.edges import classic_cues
+from fieldwalk.parsing.proposals.network import WEIGHTS, learned_cues
 from fieldwalk.parsing.regions.chain import Chain, Partitions, Prices
 from fieldwalk.parsing.regions.competition import near_borders
-from fieldwalk.parsing.regions.edges import classic_cues
 from fieldwalk.parsing.regions.families import FLAT, describe, family_costs, statistics
-from fieldwalk.parsing.regions.network import WEIGHTS, learned_cues
 from fieldwalk.parsing.regions.palette import Palette
 
 USUAL = 481 * 321

@@ -11,7 +11,7 @@ from fieldwalk.imaging.resizing import at_most, resized, resized_labels
 from fieldwalk.mcmc.alternatives import k_adventurers
 from fieldwalk.models.contrast import edge_ends
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.atoms import Atoms
+from fieldwalk.parsing.proposals.atoms import Atoms
 from fieldwalk.parsing.regions.consensus import consensus, losses
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition, pyramid, to_pixels
 from fieldwalk.parsing.regions.posterior import USUAL, Cues, draw_partitions

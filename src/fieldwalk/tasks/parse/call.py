@@ -13,8 +13,8 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.run import Run
-from fieldwalk.parsing.objects.detections import distinct
 from fieldwalk.parsing.objects.scene import Scene, propose_marks
+from fieldwalk.parsing.proposals.detections import distinct
 from fieldwalk.parsing.regions.region_posterior import RegionPosterior
 from fieldwalk.tasks.pace import affordable_pixels, parsing_steps
 from fieldwalk.tasks.parse.proposals import DETECTED_KINDS, Detector, detect

@@ -7,11 +7,11 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.parsing.objects.detections import Detection, window
-from fieldwalk.parsing.objects.detectors import search_for_faces, search_for_words
-from fieldwalk.parsing.objects.faces import face_detections
-from fieldwalk.parsing.objects.words import word_detections
+from fieldwalk.parsing.likelihoods.faces import face_detections
+from fieldwalk.parsing.likelihoods.words import word_detections
 from fieldwalk.parsing.placement import IN_PLACE, Placement
+from fieldwalk.parsing.proposals.detections import Detection, window
+from fieldwalk.parsing.proposals.detectors import search_for_faces, search_for_words
 from fieldwalk.tasks.photograph import Photograph
 
 Detector: TypeAlias = Callable[[Array], Iterable[Any]]

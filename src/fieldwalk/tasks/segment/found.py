@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.parsing.rasters.partition import RasterPartition
+from fieldwalk.parsing.rasters.posterior import RasterBorders
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
-from fieldwalk.parsing.regions.rasters.partition import RasterPartition
-from fieldwalk.parsing.regions.rasters.posterior import RasterBorders
 from fieldwalk.parsing.regions.region_posterior import Borders
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.photograph import Units

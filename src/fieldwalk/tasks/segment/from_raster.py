@@ -10,9 +10,9 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.ranges import robust_range
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.models.neighbours import axis_offsets, edge_lengths
-from fieldwalk.parsing.regions.rasters.noise import MAX_COMPONENTS, Whitening
-from fieldwalk.parsing.regions.rasters.partition import RasterPartition
-from fieldwalk.parsing.regions.rasters.posterior import RasterPosterior
+from fieldwalk.parsing.rasters.noise import MAX_COMPONENTS, Whitening
+from fieldwalk.parsing.rasters.partition import RasterPartition
+from fieldwalk.parsing.rasters.posterior import RasterPosterior
 from fieldwalk.tasks.deadline import finest_in_time, reduced_answer
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.images import channels_last, check_finite, unmasked, valid_pixels

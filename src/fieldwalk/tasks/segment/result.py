@@ -11,9 +11,9 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.display.panels import Panel
 from fieldwalk.display.result import Displayed
+from fieldwalk.parsing.rasters.partition import RasterPartition
+from fieldwalk.parsing.rasters.posterior import RasterBorders
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
-from fieldwalk.parsing.regions.rasters.partition import RasterPartition
-from fieldwalk.parsing.regions.rasters.posterior import RasterBorders
 from fieldwalk.parsing.regions.region_posterior import Borders
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.photograph import Units

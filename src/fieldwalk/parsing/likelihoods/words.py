@@ -10,8 +10,8 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred, sample
 from fieldwalk.imaging.resizing import rescaled
-from fieldwalk.parsing.objects.detections import Detection, screen, window
-from fieldwalk.parsing.objects.lettering import FONTS, HEIGHT, align, glyph, render
+from fieldwalk.parsing.likelihoods.lettering import FONTS, HEIGHT, align, glyph, render
+from fieldwalk.parsing.proposals.detections import Detection, screen, window
 
 # A word gains `_LETTER` a letter for each nat a pixel by which it fits better than `_FIT`, and pays `_PRICE`.
 _FIT = 0.16

@@ -15,7 +15,7 @@ from skimage import data
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import OPPONENT, sample
 from fieldwalk.imaging.resizing import rescaled
-from fieldwalk.parsing.objects.detections import Detection, screen, window
+from fieldwalk.parsing.proposals.detections import Detection, screen, window
 
 _SIDE = 25
 _CELLS = 8

@@ -6,7 +6,7 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import sample
-from fieldwalk.parsing.objects.ridges import Ridges
+from fieldwalk.parsing.proposals.ridges import Ridges
 
 _ACROSS = np.linspace(-3.6, 3.6, 19)  # In blurs
 _ALONG = np.linspace(-0.45, 0.45, 9)  # In lengths

@@ -13,15 +13,15 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pictures import totals
 from fieldwalk.imaging.tiling import Tile, tile_side, tiles
 from fieldwalk.models.edges import Incidence, incidence
+from fieldwalk.parsing.rasters.likelihood import RasterPrices
+from fieldwalk.parsing.rasters.merging import Adjacency, connected, crossings, merged, neighbours
+from fieldwalk.parsing.rasters.noise import Whitening, estimate_noise
+from fieldwalk.parsing.rasters.pixels import ATOM_SCALE, MIN_AREA, renamed, tile_atoms
+from fieldwalk.parsing.rasters.steps import weighed
+from fieldwalk.parsing.rasters.trends import Moments, energies, joined_by_planes, position_products
 from fieldwalk.parsing.regions.chain import Partitions
 from fieldwalk.parsing.regions.consensus import border_shares
 from fieldwalk.parsing.regions.posterior import draw_partitions
-from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices
-from fieldwalk.parsing.regions.rasters.merging import Adjacency, connected, crossings, merged, neighbours
-from fieldwalk.parsing.regions.rasters.noise import Whitening, estimate_noise
-from fieldwalk.parsing.regions.rasters.pixels import ATOM_SCALE, MIN_AREA, renamed, tile_atoms
-from fieldwalk.parsing.regions.rasters.steps import weighed
-from fieldwalk.parsing.regions.rasters.trends import Moments, energies, joined_by_planes, position_products
 from fieldwalk.parsing.regions.region_posterior import Sampled
 
 _SPREAD = 0.3  # Of the scale's logarithm. It stands for doubt about the noise, whose variance it multiplies.

@@ -8,7 +8,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.neighbours import axis_pairs
 from fieldwalk.imaging.tiling import Window
-from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices
+from fieldwalk.parsing.rasters.likelihood import RasterPrices
 
 _BLEND_STEPS = 2.0  # How many of its own steps a pixel on a blurred edge typically is from the nearer side
 _CHANCE_COMPONENTS = 2  # In so few, a step on an edge is often small by chance, so they do not count against a border.

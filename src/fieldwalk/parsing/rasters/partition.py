@@ -7,9 +7,9 @@ import numpy as np
 from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.parsing.regions.rasters.likelihood import AREA, TOTALS, statistics
-from fieldwalk.parsing.regions.rasters.pixels import renamed
-from fieldwalk.parsing.regions.rasters.posterior import RasterPosterior
+from fieldwalk.parsing.rasters.likelihood import AREA, TOTALS, statistics
+from fieldwalk.parsing.rasters.pixels import renamed
+from fieldwalk.parsing.rasters.posterior import RasterPosterior
 
 
 @dataclass(frozen=True, eq=False)

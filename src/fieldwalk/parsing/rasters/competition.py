@@ -9,8 +9,8 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.imaging.neighbours import forward_offsets
-from fieldwalk.parsing.regions.rasters.likelihood import AREA, TOTALS, RasterPrices, noise_variance, scatter
-from fieldwalk.parsing.regions.rasters.merging import Merged
+from fieldwalk.parsing.rasters.likelihood import AREA, TOTALS, RasterPrices, noise_variance, scatter
+from fieldwalk.parsing.rasters.merging import Merged
 
 _SWEEPS = 4
 _STIFFNESS = 2.0  # Nats for a pixel of straight border. That is about 0.8 for each of eight neighbours.

@@ -13,9 +13,9 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.imaging.pictures import totals
 from fieldwalk.imaging.tiling import Window
-from fieldwalk.parsing.regions.rasters.likelihood import AREA, TOTALS, RasterPrices, misfit, scatter
-from fieldwalk.parsing.regions.rasters.merging import Adjacency, connected
-from fieldwalk.parsing.regions.rasters.steps import Pixels
+from fieldwalk.parsing.rasters.likelihood import AREA, TOTALS, RasterPrices, misfit, scatter
+from fieldwalk.parsing.rasters.merging import Adjacency, connected
+from fieldwalk.parsing.rasters.steps import Pixels
 
 _MIN_SPREAD = 1e-3  # Square pixels. It gives a region that is one pixel wide no slope across it.
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pyramids import expand_blocks
-from fieldwalk.parsing.regions.rasters.competition import competed
-from fieldwalk.parsing.regions.rasters.likelihood import AREA, SQUARES, TOTALS, RasterPrices, statistics
-from fieldwalk.parsing.regions.rasters.merging import Adjacency, connected, crossings, merged
-from fieldwalk.parsing.regions.rasters.steps import Pixels
+from fieldwalk.parsing.rasters.competition import competed
+from fieldwalk.parsing.rasters.likelihood import AREA, SQUARES, TOTALS, RasterPrices, statistics
+from fieldwalk.parsing.rasters.merging import Adjacency, connected, crossings, merged
+from fieldwalk.parsing.rasters.steps import Pixels
 
 MIN_AREA = 4
 """Fewer pixels cannot be told from the tail of noise that is not quite Gaussian."""

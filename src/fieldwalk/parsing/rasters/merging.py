@@ -15,7 +15,7 @@ from fieldwalk.compute.jit import inline, kernel
 from fieldwalk.compute.random import scalar_uniform
 from fieldwalk.imaging.neighbours import axis_pairs
 from fieldwalk.imaging.tiling import Window
-from fieldwalk.parsing.regions.rasters.likelihood import AREA, SQUARES, TOTALS, RasterPrices, misfit, scatter
+from fieldwalk.parsing.rasters.likelihood import AREA, SQUARES, TOTALS, RasterPrices, misfit, scatter
 from fieldwalk.solvers.union_find import find_root
 
 MAX_GAP = 4

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.neighbours import axis_pairs
-from fieldwalk.parsing.regions.rasters.merging import MAX_GAP
+from fieldwalk.parsing.rasters.merging import MAX_GAP
 
 _SAMPLED_PIXELS = 2**15
 _WINDOWS = 8

@@ -14,10 +14,10 @@ from scipy import linalg
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.neighbours import axis_pairs
-from fieldwalk.parsing.regions.rasters.likelihood import RasterPrices
-from fieldwalk.parsing.regions.rasters.noise_sample import noisy_pixels, sample
-from fieldwalk.parsing.regions.rasters.pixels import MIN_AREA, tile_atoms
-from fieldwalk.parsing.regions.rasters.steps import weighed
+from fieldwalk.parsing.rasters.likelihood import RasterPrices
+from fieldwalk.parsing.rasters.noise_sample import noisy_pixels, sample
+from fieldwalk.parsing.rasters.pixels import MIN_AREA, tile_atoms
+from fieldwalk.parsing.rasters.steps import weighed
 
 MAX_COMPONENTS = 16
 _MAX_LAG = 4  # Pixels. What varies more slowly than this is signal.

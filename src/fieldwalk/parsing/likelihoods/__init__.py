@@ -1,0 +1,1 @@
+"""What the pixels cost under each kind of region and object."""
