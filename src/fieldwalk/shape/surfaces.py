@@ -15,7 +15,7 @@ from fieldwalk.imaging.pictures import blurred, totals
 from fieldwalk.models.graph import Graph
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.proposals.atoms import Atoms
-from fieldwalk.parsing.regions.posterior import Cues
+from fieldwalk.parsing.proposals.cues import Cues
 from fieldwalk.shape.camera import DOWN_AXIS, FIRST_LEVEL_AXIS, SECOND_LEVEL_AXIS, find_camera
 
 _MAX_REGIONS = 150  # More follow finer detail, and each border costs a table of every pair of labels.

@@ -13,9 +13,8 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.resizing import resized_labels, scaled_shape
-from fieldwalk.parsing.objects import scene
-from fieldwalk.parsing.proposals import detectors
-from fieldwalk.parsing.regions.posterior import USUAL
+from fieldwalk.parsing.proposals import detectors, marks
+from fieldwalk.parsing.proposals.cues import USUAL
 
 _GRACE = 0.1  # Seconds that are allowed beyond any limit, so that even a limit of 0 gives a usable answer
 _MIN_REDUCTION = 2  # With less, blocks of one and of two pixels would make straight lines ragged.
@@ -32,8 +31,7 @@ class Step(NamedTuple):
 _READING = Step(100)
 _CUES = Step(1200, USUAL)
 _PLACING_BORDERS = Step(100)  # For each solution
-_MARKS = Step(1000, scene.MAX_PIXELS)
-_PAINTING_OUT = Step(200)
+_MARKS = Step(1000, marks.MAX_PIXELS)
 _INK = Step(300, 7e5)
 _PLANES = Step(1300, USUAL)
 RECONSTRUCTING_STEPS = (_READING, _INK, _CUES, _PLANES)
@@ -48,8 +46,6 @@ def parsing_steps(kinds: Collection[str], solutions: int, threads: int) -> list[
     steps = segmenting_steps(solutions)
     if "curves" in kinds or "points" in kinds:
         steps.append(_MARKS)
-    if "curves" in kinds or "points" in kinds or "words" in kinds:
-        steps.append(_PAINTING_OUT)
     if "faces" in kinds:
         steps.append(Step(detectors.cascade_nanoseconds(threads), detectors.MAX_CASCADE_PIXELS))
     return steps

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.parsing.objects.links import BRANCH, JOIN, PARALLEL, Links
+from fieldwalk.parsing.proposals.links import BRANCH, JOIN, PARALLEL, Links
 from fieldwalk.parsing.proposals.profiles import Marks
 
 

@@ -8,18 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.imaging.pyramids import filled
-from fieldwalk.imaging.resizing import resized
 from fieldwalk.parsing.objects.curves import CurveGroup, group, trace
 from fieldwalk.parsing.objects.scene import Scene
-from fieldwalk.parsing.objects.strokes import paint, rasterise
+from fieldwalk.parsing.objects.strokes import in_picture, paint, rasterise
 from fieldwalk.parsing.placement import Placement
 from fieldwalk.parsing.proposals.detections import Detection
-from fieldwalk.parsing.regions.posterior import USUAL
-
-# The most clutter round a mark that is painted out, and the greatest radius of such a curve
-_PLAIN = 0.12
-_THIN = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,14 +155,14 @@ class Layer:
         coverage = scene.coverage
         self.shape = coverage.valid.shape
         enlargement = placement.zoom.mean()
-        state = scene.state(exists)
+        state = scene.arrangement(exists)
         zoom = scene.zoom
         fragments = scene.fragments
         paths = trace(scene.fragments, state.exists[: scene.first_point], state.links)
         grouped: tuple[list[CurveGroup], list[int | None]] = group(paths, state.links)
         self.groups = grouped[0]
         self.curves = []
-        strokes = [np.zeros((0, 9))]
+        strokes = [np.zeros((0, 8))]
         for (members, line, owners), parent in zip(paths, grouped[1]):
             widths = zoom.mean() * np.convolve(np.pad(fragments.widths[owners], 2, "edge"), np.full(5, 0.2), "valid")
             line = coverage.snapped(((line + 0.5) * zoom).clip(0, self.shape[::-1]) - 0.5)
@@ -177,10 +170,7 @@ class Layer:
             self.curves.append(
                 Curve(placement.points(line), enlargement * widths, fragments.contrasts[owners], parent, chance)
             )
-            clutter = np.full(len(line) - 1, np.median(fragments.clutter[members]))
-            strokes.append(
-                np.column_stack([line[:-1], line[1:], widths[1:] / 2, clutter, fragments.colours[owners[1:]]])
-            )
+            strokes.append(np.column_stack([line[:-1], line[1:], widths[1:] / 2, fragments.colours[owners[1:]]]))
         kept = np.flatnonzero(exists[scene.first_point : scene.first_detection])
         dots = scene.points.take(kept)
         chances = probabilities[scene.first_point + kept]
@@ -189,8 +179,8 @@ class Layer:
         rows = np.column_stack([placement.points(centres), enlargement * radii, dots.contrasts, chances])
         self.points = [Point(*row) for row in rows.tolist()]
         self._curve_strokes = np.vstack(strokes)
-        self._strokes = np.vstack([*strokes, np.column_stack([centres, centres, radii, dots.clutter, dots.colours])])
-        """Each has two ends, a radius, the clutter around it and a colour."""
+        self._strokes = np.vstack([*strokes, np.column_stack([centres, centres, radii, dots.colours])])
+        """Each has two ends, a radius and a colour."""
         front = [
             (detection, float(probabilities[i]))
             for i, detection in enumerate(scene.detections, scene.first_detection)
@@ -209,47 +199,21 @@ class Layer:
     def _clipped(self, detection: Detection) -> Array:
         return np.clip(detection.box, 0, self.shape[::-1] * 2)
 
-    def _cover(self, strokes: Array, margin: float = 0.0) -> sparse.csr_array:
-        return rasterise(strokes[:, :2], strokes[:, 2:4], strokes[:, 4] + margin, self.shape)
-
-    def _mask(self, strokes: Array, margin: float = 0.0) -> Array:
-        mask = np.zeros(self.shape, bool)
-        cover = self._cover(strokes, margin)
-        mask.flat[cover.indices[cover.data >= 0.5]] = True
-        return mask
+    def _cover(self, strokes: Array) -> sparse.csr_array:
+        return rasterise(strokes[:, :2], strokes[:, 2:4], strokes[:, 4], self.shape)
 
     @property
     def curve_mask(self) -> Array:
-        return self._mask(self._curve_strokes)
+        mask = np.zeros(self.shape, bool)
+        cover = self._cover(self._curve_strokes)
+        mask.flat[cover.indices[cover.data >= 0.5]] = True
+        return mask
 
     def draw(self, picture: Array) -> Array:
         """Paint the objects on an RGB picture, and return it."""
-        paint(picture, self._cover(self._strokes), self._strokes[:, 6:])
+        paint(picture, self._cover(self._strokes), self._strokes[:, 5:])
         for detection in self._detections:
-            x0, y0, x1, y1 = np.rint(detection.box).astype(int)
-            part = picture[max(y0, 0) : max(y1, 0), max(x0, 0) : max(x1, 0)]
-            if part.size:
-                inside = np.s_[max(-y0, 0) : max(-y0, 0) + part.shape[0], max(-x0, 0) : max(-x0, 0) + part.shape[1]]
-                cover, look = (
-                    resized(np.atleast_3d(values), (y1 - y0, x1 - x0))[inside]
-                    for values in (detection.cover, detection.look)
-                )
-                part += cover * (look - part)
+            patches = np.atleast_3d(detection.cover, detection.look)
+            window, (cover, look) = in_picture(np.array(detection.box), self.shape, *patches)
+            picture[window] += cover * (look - picture[window])
         return picture
-
-    def behind(self, rgb: Array, valid: Array) -> Array:
-        """The picture with its words painted out, and the thin curves and points on plain ground. Or itself, with none.
-
-        What is behind the rest cannot be guessed, and they are often things with a region of their own.
-        """
-        thin = self._strokes[:, 4] < _THIN * max(rgb.size / 3 / USUAL, 1) ** 0.5
-        thin[len(self._curve_strokes) :] = True
-        hidden = self._mask(self._strokes[thin & (self._strokes[:, 5] < _PLAIN)], max(1.5, (rgb.size / 3e6) ** 0.5))
-        for box in (self._clipped(detection).round(1) for detection in self._detections if detection.text):
-            margins = (box[3] - box[1]) * np.array([-0.1, -0.1, 0.1, 0.1])
-            x0, y0, x1, y1 = (box + margins).clip(0).astype(int)
-            hidden[y0 : y1 + 1, x0 : x1 + 1] = True
-        known = valid & ~hidden
-        if not hidden.any() or not known.any():
-            return rgb
-        return np.dstack(list(filled(np.moveaxis(rgb, -1, 0), known)))

@@ -1,4 +1,4 @@
-"""Straight strokes with round ends, of which curves and points are drawn."""
+"""Drawing objects: curves and points as straight strokes with round ends, and faces and words as patches in boxes."""
 
 from math import ceil, floor, hypot
 
@@ -7,6 +7,7 @@ from scipy import sparse
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
+from fieldwalk.imaging.resizing import resized
 
 
 @kernel
@@ -44,3 +45,14 @@ def paint(picture: Array, cover: sparse.csr_array, colours: Array) -> None:
     shares = cover.data[order, None]
     owners = np.repeat(np.arange(cover.shape[0]), np.diff(cover.indptr))[order]
     listed[pixels] += shares * (colours[owners] - listed[pixels])
+
+
+def in_picture(box: Array, shape: tuple[int, ...], *patches: Array) -> tuple[tuple[slice, slice], list[Array]]:
+    """The part of a picture that a box (x0, y0, x1, y1) covers, and that part of each patch stretched over the box."""
+    corners = np.rint(box).astype(int).reshape(2, 2)[:, ::-1]
+    size = tuple((corners[1] - corners[0]).clip(1))
+    low = corners[0].clip(0, shape[:2])
+    high = (corners[0] + size).clip(low, shape[:2])
+    rows, columns = map(slice, low, high)
+    inside = tuple(map(slice, low - corners[0], high - corners[0]))
+    return (rows, columns), [resized(patch, size)[inside] for patch in patches]

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from skimage.segmentation import watershed
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.jit import kernel
+from fieldwalk.models.contrast import edge_ends
 from fieldwalk.models.edges import borders
 from fieldwalk.parsing.coverage import Coverage
+from fieldwalk.solvers.union_find import number_sets, unite
 
 _ATOMS = 400
 _FAINT = 0.02  # Added to a border's strength, so that where there are no edges the atoms are of even size
@@ -16,10 +18,18 @@ _UNSEEN = 1e-3  # The length of a pixel of border in no-data. It is not 0, so th
 _ABOVE_ANY_STRENGTH = 2
 
 
+@kernel
+def _number_components(pairs: Array, parents: Array) -> None:
+    for first, second in pairs:
+        unite(parents, first, second)
+    number_sets(parents)
+
+
 def components(count: int, pairs: Array) -> Array:
     """The connected component of each of `count` nodes, numbered from 0."""
-    graph = sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
-    return sparse.csgraph.connected_components(graph, directed=False)[1]
+    parents = np.arange(count, dtype=np.int64)
+    _number_components(np.array(pairs, np.int64, order="C"), parents)
+    return parents
 
 
 def merge_levels(pairs: Array, lengths: Array, strengths: Array, areas: Array | None = None) -> Array:
@@ -58,6 +68,16 @@ def merge_levels(pairs: Array, lengths: Array, strengths: Array, areas: Array | 
     return levels
 
 
+def _pixel_edges(boundary: Array, coverage: Coverage) -> tuple[list[Array] | None, list[Array]]:
+    """Along each axis, the lengths of the edges between adjacent pixels, unless all are 1, and their strengths."""
+    strengths = [np.maximum(boundary[1:], boundary[:-1]), np.maximum(boundary[:, 1:], boundary[:, :-1])]
+    if coverage.complete:
+        return None, strengths
+    known = coverage.bridged
+    seen = [np.where(both, 1, _UNSEEN) for both in (known[1:] & known[:-1], known[:, 1:] & known[:, :-1])]
+    return seen, [lengths * values for lengths, values in zip(seen, strengths)]
+
+
 class Atoms(NamedTuple):
     """Small regions, and for each pair that touch, the length and mean strength of their border.
 
@@ -72,12 +92,7 @@ class Atoms(NamedTuple):
 
     @classmethod
     def of(cls, labels: Array, boundary: Array, coverage: Coverage) -> "Atoms":
-        seen = None
-        strengths = [np.maximum(boundary[1:], boundary[:-1]), np.maximum(boundary[:, 1:], boundary[:, :-1])]
-        if not coverage.complete:
-            known = coverage.bridged
-            seen = [np.where(both, 1, _UNSEEN) for both in (known[1:] & known[:-1], known[:, 1:] & known[:, :-1])]
-            strengths = [weights * values for weights, values in zip(seen, strengths)]
+        seen, strengths = _pixel_edges(boundary, coverage)
         pairs, lengths = borders(labels, seen)
         return cls(
             labels, coverage.areas(labels).astype(float), pairs, lengths, borders(labels, strengths)[1] / lengths
@@ -91,6 +106,21 @@ class Atoms(NamedTuple):
         """Each atom's region, once small atoms with weak borders are merged until about `count` are left."""
         levels = merge_levels(self.pairs, self.lengths, self.strengths, self.areas)
         return self.merged(levels < np.unique(np.append(levels, -1))[-count:][0])
+
+
+def border_pixels(atoms: Atoms, boundary: Array, coverage: Coverage) -> tuple[Array, Array, Array]:
+    """For each edge between adjacent pixels of two atoms: its border, the flat index of one pixel, and its strength."""
+    count = np.int64(len(atoms.areas))
+    codes = atoms.pairs @ [count, 1]  # They are sorted.
+    found = []
+    for offset, strengths in zip(((1, 0), (0, 1)), _pixel_edges(boundary, coverage)[1]):
+        here, there = (atoms.map[ends] for ends in edge_ends(offset))
+        crosses = here != there
+        own_codes = np.minimum(here, there)[crosses] * count + np.maximum(here, there)[crosses]
+        pixels = np.ravel_multi_index(np.nonzero(crosses), boundary.shape)
+        found.append((codes.searchsorted(own_codes), pixels, strengths[crosses]))
+    borders, pixels, strengths = map(np.concatenate, zip(*found))
+    return borders, pixels, strengths
 
 
 def find_atoms(boundary: Array, coverage: Coverage) -> Atoms:

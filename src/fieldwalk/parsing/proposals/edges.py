@@ -5,7 +5,7 @@ import numpy as np
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred
 from fieldwalk.imaging.resizing import resized, scaled_shape
-from fieldwalk.parsing.regions.palette import GRAIN, Palette
+from fieldwalk.parsing.proposals.palette import GRAIN, Palette
 
 
 def _slope(maps: Array) -> Array:

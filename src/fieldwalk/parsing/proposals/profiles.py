@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.imaging.pictures import sample
+from fieldwalk.imaging.pictures import blurred, sample
 from fieldwalk.parsing.proposals.ridges import Ridges
 
 _ACROSS = np.linspace(-3.6, 3.6, 19)  # In blurs
 _ALONG = np.linspace(-0.45, 0.45, 9)  # In lengths
 _AROUND = np.outer([-1, 1], np.linspace(3, 12, 6)).ravel()  # In blurs
 _PLAIN = 1.5  # The most strength that a ridge has if it is the colour of its surroundings
+_SURFACE_BLUR = 4.0  # Pixels
+_EDGE_REACH = 2.5  # How many pixels inside and outside an edge its step is measured
 _ONWARD = np.linspace(0.1, 1.3, 13)  # In lengths
 
 
@@ -25,6 +27,8 @@ class Marks(NamedTuple):
     """The grey of the middle less that of the flanks."""
     clutter: Array
     """How much the flanks vary, over the contrast."""
+    sharpness: Array
+    """The share of the step at its edges that is too abrupt for a smooth surface to make."""
     reaches: Array
     """How far the ridge runs on from the middle, backwards and forwards, up to a little more than its length."""
 
@@ -65,7 +69,14 @@ def _centred(lightness: Array, ridges: Ridges, turn: complex) -> tuple[Ridges, A
     return ridges._replace(centres=np.column_stack([centres.real, centres.imag])), (widths * ridges.blurs).clip(1)
 
 
-def fit_marks(rgb: Array, lightness: Array, ridges: Ridges) -> Marks:
+def fine_detail(lightness: Array) -> Array:
+    """What is left once a smooth surface is taken away, and then another from the rest, which removes curvature too."""
+    for _ in range(2):
+        lightness = lightness - blurred(lightness, _SURFACE_BLUR)
+    return lightness
+
+
+def fit_marks(rgb: Array, lightness: Array, detail: Array, ridges: Ridges) -> Marks:
     """Centre each on its cross-section, and measure it. A blob has two cross-sections."""
     ridges, widths = _centred(lightness, ridges, 1)
     if not ridges.lengths.any():
@@ -90,6 +101,13 @@ def fit_marks(rgb: Array, lightness: Array, ridges: Ridges) -> Marks:
     clutter = np.linalg.norm(channels[:, 2:].std(axis=(1, 3)), axis=0) / np.linalg.norm(rises, axis=1).clip(1e-6)
     middle, heights = section(lightness, _ALONG)[:2]
     height = heights.mean(axis=1).clip(1e-6)
+    inner, outer = (
+        np.mean(
+            [sample(detail, centres + along * (lengths * _ALONG[::2] + 1j * side * aside)) for side in (-1, 1)], (0, 2)
+        )
+        for aside in ((widths[:, None] / 2 - _EDGE_REACH).clip(0), widths[:, None] / 2 + _EDGE_REACH)
+    )
+    sharpness = ridges.signs * (inner - outer) / height
     going = [
         np.minimum.accumulate(section(lightness, way * _ONWARD)[1] > 0.4 * height[:, None], axis=1) for way in (-1, 1)
     ]
@@ -103,7 +121,5 @@ def fit_marks(rgb: Array, lightness: Array, ridges: Ridges) -> Marks:
         * (np.median(middle, axis=1) - np.median(around, axis=1))
         / np.maximum(height, 2 * ridges.responses)
     )
-    ridges = ridges._replace(
-        strengths=np.minimum(ridges.strengths, _PLAIN + 4 * ridges.strengths * apart.clip(0)[:, None] ** 2)
-    )
-    return Marks(ridges, widths, colours, ridges.signs * rises.mean(axis=1).clip(1e-3), clutter, reaches)
+    ridges = ridges._replace(strengths=np.minimum(ridges.strengths, _PLAIN + 4 * ridges.strengths * apart.clip(0) ** 2))
+    return Marks(ridges, widths, colours, ridges.signs * rises.mean(axis=1).clip(1e-3), clutter, sharpness, reaches)

@@ -24,7 +24,7 @@ _PARTS = np.array([-4.0, 0.0, 4.0])
 _ALLOWANCE = 2.7  # For noise in the emptiest of those parts, in usual responses
 LENGTH = 10.0
 """Of a fragment, in pixels of the reduced picture."""
-_FLANK = 2.6  # How far to each side a ridge's background is, in blurs
+FLANK = 2.6  # How far to each side a ridge's background is, in blurs
 _LOPSIDED = 1.05  # How much of the difference between the two flanks counts against a ridge
 _QUIET = 0.001  # The least usual response
 # In usual responses
@@ -53,7 +53,7 @@ class Ridges(NamedTuple):
     """1 for light and −1 for dark."""
     responses: Array
     strengths: Array
-    """The response over its usual size: in the quietest directions, and then in the ridge's own."""
+    """The response over its usual size in the quietest directions."""
 
     def take(self, which: Array) -> "Ridges":
         return Ridges(*(values[which] for values in self))
@@ -93,7 +93,7 @@ def _filter(lightness: Array, labels: Array, coverage: Coverage, reduction: int,
     plane = blurred(rescaled(lightness, 1 / reduction), sigma)
     padded = np.pad(plane, _PAD, "edge")
     half = _PAD // 2
-    flank = _FLANK * sigma
+    flank = FLANK * sigma
     peak = np.zeros_like(plane)
     facing = np.zeros(plane.shape, np.int8)
     samples = []
@@ -119,8 +119,6 @@ def _filter(lightness: Array, labels: Array, coverage: Coverage, reduction: int,
     stretch = np.divide(lightness.shape, plane.shape)[::-1]
 
     def found(y: Array, x: Array, turns: Array, signs: Array, responses: Array, length: float) -> Ridges:
-        own = np.maximum(overall[turns, y // 3, x // 3], near[turns, y // 3, x // 3])
-        levels = np.column_stack([level[y, x], np.maximum(np.exp(own) / 0.53, level[y, x])])
         lengths, blurs = (np.full(len(x), reduction * size) for size in (length, sigma))
         return Ridges(
             (np.column_stack([x, y]) + 0.5) * stretch - 0.5,
@@ -129,7 +127,7 @@ def _filter(lightness: Array, labels: Array, coverage: Coverage, reduction: int,
             blurs,
             signs,
             responses,
-            responses[:, None] / levels,
+            responses / level[y, x],
         )
 
     y, x = np.nonzero(peak > _FAINTEST * level)
@@ -191,7 +189,7 @@ def _pursue(ridges: Ridges, order: Array, claimed: Array, kept: Array) -> None:
 
 def _seen(ridges: Ridges, coverage: Coverage) -> Array:
     """Whether there is data at each one's centre, on both flanks, and a little way along it."""
-    flanks = _FLANK * ridges.blurs[:, None]
+    flanks = FLANK * ridges.blurs[:, None]
     across = flanks * ridges.directions[:, ::-1] * [-1, 1]
     along = np.maximum(flanks, ridges.lengths[:, None] / 4) * ridges.directions
     places = ridges.centres + np.array([0 * across, across, -across, along, -along])
@@ -213,7 +211,7 @@ def find_ridges(lightness: Array, labels: Array, coverage: Coverage, pool: Worke
         if not coverage.complete:
             ridges = ridges.take(_seen(ridges, coverage))
         kept = np.zeros(len(ridges.signs), bool)
-        order = np.argsort(-ridges.strengths[:, 0].clip(max=_SURE) * ridges.responses**_RAW, kind="stable")
+        order = np.argsort(-ridges.strengths.clip(max=_SURE) * ridges.responses**_RAW, kind="stable")
         _pursue(ridges, order, np.full((2, *lightness.shape), np.inf, np.float32), kept)
         chosen.append(ridges.take(kept))
     return chosen

@@ -13,16 +13,17 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pictures import totals
 from fieldwalk.imaging.tiling import Tile, tile_side, tiles
 from fieldwalk.models.edges import Incidence, incidence
+from fieldwalk.parsing.chain import Chain
+from fieldwalk.parsing.energy import Partitions
 from fieldwalk.parsing.rasters.likelihood import RasterPrices
 from fieldwalk.parsing.rasters.merging import Adjacency, connected, crossings, merged, neighbours
 from fieldwalk.parsing.rasters.noise import Whitening, estimate_noise
 from fieldwalk.parsing.rasters.pixels import ATOM_SCALE, MIN_AREA, renamed, tile_atoms
 from fieldwalk.parsing.rasters.steps import weighed
 from fieldwalk.parsing.rasters.trends import Moments, energies, joined_by_planes, position_products
-from fieldwalk.parsing.regions.chain import Partitions
 from fieldwalk.parsing.regions.consensus import border_shares
-from fieldwalk.parsing.regions.posterior import draw_partitions
-from fieldwalk.parsing.regions.region_posterior import Sampled
+from fieldwalk.parsing.sampling import Start, draw_parses
+from fieldwalk.parsing.solutions import Sampled
 
 _SPREAD = 0.3  # Of the scale's logarithm. It stands for doubt about the noise, whose variance it multiplies.
 _TILE_PIXELS = {2: 2**16, 3: 2**18}  # By the number of axes. Smaller tiles fit the cache, and have more seams.
@@ -43,7 +44,7 @@ class RasterEvidence:
     """The scale above which each border would go, if its atoms were regions."""
     moments: Moments
     prices: RasterPrices
-    spread = _SPREAD
+    scale: float
 
     @cached_property
     def _incidence(self) -> Incidence:
@@ -56,8 +57,10 @@ class RasterEvidence:
         bonds = ((prices.region + costs) * (1 - self.levels / scale)).clip(_MIN_BOND, _MAX_BOND)
         return Partitions(prices, self.graph.sums, self._incidence, costs, bonds, _MAX_CLUSTER)
 
-    def start(self, scale: float, hurried: bool) -> tuple[Array, float]:
-        return merged(self.graph, self.prices, scale).regions, 0.0
+    def start_chain(self, start: Start) -> tuple[Chain, float]:
+        scale = self.scale * np.exp(_SPREAD * start.deviation)
+        labels = merged(self.graph, self.prices, scale).regions
+        return Chain(self.posterior(scale), labels, start.key), 0.0
 
 
 class RasterBorders(NamedTuple):
@@ -110,7 +113,7 @@ def _find_atoms(
     moments = Moments(*map(np.concatenate, zip(*(moments for _, moments in found))))
     graph = Adjacency(moments.sums, *crossings(atoms, faces))
     whole = merged(graph, prices, ATOM_SCALE * scale, MIN_AREA)
-    evidence = RasterEvidence(whole.graph, whole.levels, moments.grouped(whole.regions), prices)
+    evidence = RasterEvidence(whole.graph, whole.levels, moments.grouped(whole.regions), prices, scale)
     return renamed(atoms, whole.regions), evidence
 
 
@@ -128,12 +131,11 @@ class RasterPosterior(Sampled):
         self.areas = np.bincount(self.atoms.ravel() + 1)[1:]
         run.report("sampling regions", 0.8)
         effort = np.clip(_FULL_EFFORT_ATOMS / len(self.areas), _MIN_EFFORT, 1)
-        self.samples = draw_partitions(self.evidence, scale, run, effort)
-        self.best = self.consensus(self.samples)
-        pairs = self.evidence.graph.pairs
-        first, second = self.best[pairs.T]
+        self.draws = draw_parses(self.evidence, run, effort)
+        self.pairs = self.evidence.graph.pairs
+        first, second = self.best[self.pairs.T]
         on_a_plane = (first == second) & self.sloping(self.best)[first]  # The samples cut it into strips.
-        self.borders = RasterBorders(self.atoms, pairs, border_shares(pairs, self.samples) * ~on_a_plane)
+        self.borders = RasterBorders(self.atoms, self.pairs, border_shares(self.pairs, self.samples) * ~on_a_plane)
 
     def sloping(self, regions: Array) -> Array:
         """From each atom's region, whether each region is better described by a plane than by one mean."""

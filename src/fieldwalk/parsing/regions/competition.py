@@ -3,8 +3,8 @@
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.parsing.regions.families import Fitted, Pixels, describe
-from fieldwalk.parsing.regions.palette import GRAIN, Palette
+from fieldwalk.parsing.proposals.palette import GRAIN
+from fieldwalk.parsing.regions.appearance import Appearance
 from fieldwalk.solvers.maxflow import min_cut
 
 _SURPRISE = 3.0  # The most nats that one pixel can offer
@@ -27,17 +27,7 @@ def near_borders(labels: Array) -> Array:
     return _extreme(labels, 2, np.minimum) != _extreme(labels, 2, np.maximum)
 
 
-def _costs(models: list[Fitted], pixels: Pixels, labels: Array) -> Array:
-    costs = np.empty(len(labels))
-    order = np.argsort(labels, kind="stable")
-    for model, members in zip(models, np.split(order, labels[order].searchsorted(np.arange(1, len(models))))):
-        costs[members] = model.costs(Pixels(pixels.terms[members], pixels.modes[members]))
-    return costs
-
-
-def compete(
-    colours: Array, valid: Array, palette: Palette, labels: Array, models: list[Fitted], trust: float, reach: int
-) -> int:
+def compete(colours: Array, valid: Array, labels: Array, appearance: Appearance, trust: float, reach: int) -> int:
     """Give each pixel within `reach` of a border to the better of its two regions, and return how many moved.
 
     A minimum cut weighs `trust` times each pixel's cost under the two models against the length of the border, which
@@ -54,8 +44,8 @@ def compete(
         return 0
     low = low[band]
     high = high[band]
-    pixels = describe(colours, palette, band)
-    lean = trust * (_costs(models, pixels, low) - _costs(models, pixels, high)).clip(-_SURPRISE, _SURPRISE)
+    advantage = appearance.costs(colours, band, low) - appearance.costs(colours, band, high)
+    lean = trust * advantage.clip(-_SURPRISE, _SURPRISE)
     lean[~valid[np.divmod(band, width)]] = 0
     lean += np.where(flat[band] == high, 1, -1) * (1.01 - trust) * _INERTIA
     rows, columns = np.divmod(band, width)

@@ -1,7 +1,6 @@
 """A partition of the atoms, carried to the pixels of the whole picture, coarse to fine."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,39 +8,42 @@ from skimage import measure
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging import pyramids
-from fieldwalk.imaging.pictures import OPPONENT, opponent
+from fieldwalk.imaging.pictures import OPPONENT, opponent, totals
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.parsing.coverage import Coverage
+from fieldwalk.parsing.likelihoods.regions import FAMILIES
 from fieldwalk.parsing.proposals.atoms import Atoms
-from fieldwalk.parsing.regions.chain import Chain
+from fieldwalk.parsing.proposals.cues import Cues
+from fieldwalk.parsing.regions.appearance import Appearance
 from fieldwalk.parsing.regions.competition import compete, near_borders
-from fieldwalk.parsing.regions.families import FAMILIES, SIZES, Fitted, describe, family_costs, statistics
-from fieldwalk.parsing.regions.palette import Palette
-from fieldwalk.parsing.regions.posterior import Cues, Evidence
 from fieldwalk.parsing.regions.synthesis import synthesis
 
-_SAMPLED = 50_000  # About the most pixels from which a picture's models are fitted
-_TRUE_DISPERSION = 40.0  # Up to this, the models are trusted in full.
+_SAMPLED = 25_000  # About the most pixels from which a picture's models are fitted
+_MIN_SAMPLED = 30  # A region with fewer among them is fitted to all of its own.
+
+# Where the models are trusted more than this, borders may move further, and for more rounds.
+_TRUSTED = 0.5
+_TRUSTED_ROUNDS = 6
+_SETTLED = 20  # Pixels that move in a round
 
 
 class PixelPartition(NamedTuple):
     """Regions numbered from 0, largest first, and their models. No-data has the label of a region near it."""
 
     labels: Array
-    models: list[Fitted]
-    palette: Palette
+    appearance: Appearance
 
     @property
     def families(self) -> list[str]:
-        return [FAMILIES[model.family] for model in self.models]
+        return [FAMILIES[family] for family in self.appearance.families]
 
     @property
     def means(self) -> Array:
         """Each region's mean RGB."""
-        return np.array([np.linalg.solve(OPPONENT, model.mean) for model in self.models])
+        return np.linalg.solve(OPPONENT, self.appearance.means.T).T
 
     def draw(self, random: np.random.Generator) -> Array:
-        return synthesis(self.labels, self.models, self.palette, random)
+        return synthesis(self.labels, self.appearance, random)
 
 
 class Level(NamedTuple):
@@ -49,6 +51,20 @@ class Level(NamedTuple):
 
     colours: Array
     coverage: Coverage
+    seen: Array
+    """The pixels with data that no object hides."""
+
+    def without(self, hidden: Array) -> "Level":
+        """`hidden` may be smaller."""
+        return self._replace(seen=self.seen & ~resized_labels(hidden, self.seen.shape))
+
+
+def pyramid(rgb: Array, coverage: Coverage, cues: Cues) -> list[Level]:
+    """The picture in opponent colours, from the size of the cues up to its own."""
+    smallest = cues.boundary.size
+    sizes = pyramids.pyramid(rgb, reduction=3, max_pixels=9 * smallest)
+    finer = [(opponent(size), coverage.at(size.shape)) for size in sizes[::-1] if size.size / 3 > smallest]
+    return [Level(colours, own, own.valid) for colours, own in [(cues.colours, cues.coverage), *finer]]
 
 
 def _sampled_pixels(coverage: Coverage) -> Array:
@@ -59,32 +75,16 @@ def _sampled_pixels(coverage: Coverage) -> Array:
     return ranks if coverage.complete else np.flatnonzero(coverage.valid)[ranks]
 
 
-def fit_regions(level: Level, palette: Palette, labels: Array, evidence: Evidence) -> list[Fitted]:
-    """Each region's most probable model."""
+def _fit(level: Level, labels: Array, families: Array) -> Appearance:
+    """Each region's model. Pixels at a border may be blends, so they count only in a region that has few others."""
     flat = labels.ravel()
-    coverage = level.coverage
-    areas = coverage.areas(labels)
-    inner = ~near_borders(labels).ravel()
-    where = _sampled_pixels(coverage)
-    where = where[inner[where]]  # Pixels at a border may be blends.
-    few = np.bincount(flat[where], minlength=len(areas)) < 30
-    if few.any():
-        where = np.concatenate([where[~few[flat[where]]], np.flatnonzero(few[labels] & coverage.valid)])
-    sums = statistics(describe(level.colours, palette, where), flat[where], len(areas))
-    prices = evidence.prices(1.0)
-    worth = prices.misfit * evidence.atoms.areas.sum() * areas / coverage.count / sums[:, 0].clip(1)
-    # However well the models are trusted, a parameter must earn its place in the pixels' own nats too.
-    costs = family_costs(sums) + np.outer(np.log(sums[:, 0] + 1) / 2 + sums[:, 0] / 1000, SIZES)
-    families = (worth[:, None] * costs + prices.size * np.array(SIZES)).argmin(axis=1)
-    return [Fitted(own, int(family)) for own, family in zip(sums, families)]
-
-
-def pyramid(rgb: Array, coverage: Coverage, cues: Cues) -> list[Level]:
-    """The picture in opponent colours, from the size of the cues up to its own."""
-    smallest = cues.boundary.size
-    sizes = pyramids.pyramid(rgb, reduction=3, max_pixels=9 * smallest)
-    finer = [Level(opponent(size), coverage.at(size.shape)) for size in sizes[::-1] if size.size / 3 > smallest]
-    return [Level(cues.colours, cues.coverage), *finer]
+    where = _sampled_pixels(level.coverage)
+    where = where[(level.seen & ~near_borders(labels)).ravel()[where]]
+    for stand_ins, enough in ((level.seen, _MIN_SAMPLED), (level.coverage.valid, 1), (True, 1)):
+        too_few = np.bincount(flat[where], minlength=len(families)) < enough
+        if too_few.any():
+            where = np.concatenate([where[~too_few[flat[where]]], np.flatnonzero(too_few[labels] & stand_ins)])
+    return Appearance.fit(level.colours, where, flat[where].astype(np.int64), families)
 
 
 def _without_specks(labels: Array, cues: Cues) -> Array:
@@ -100,37 +100,41 @@ def _without_specks(labels: Array, cues: Cues) -> Array:
     return cues.coverage.extended(regions.astype(np.int32)[pieces.map])
 
 
-def _without_false_borders(labels: Array, cues: Cues, evidence: Evidence, scale: float) -> Array:
-    """Merge the regions that only an atom's stray pixels had kept apart: those that even a fine scale would merge."""
-    pieces = Atoms.of(labels, cues.boundary, cues.coverage)
-    plain = evidence.weights._replace(scatter=0.0)
-    target = replace(cues.evidence(pieces), dispersion=evidence.dispersion, weights=plain).posterior(scale / 4)
-    chain = Chain(target, np.arange(len(pieces.areas)), np.uint64(0))
-    chain.advance(np.zeros(30 * len(pieces.areas)))
-    return chain.labels.astype(np.int32)[pieces.map]
+def _families(labels: Array, cues: Cues, family_shares: Array) -> Array:
+    """The family that each region's pixels most often have in the samples. `labels` has the size of the cues."""
+    return totals(labels.ravel(), family_shares, labels.max() + 1, cues.atoms.map.ravel()).argmax(axis=1)
+
+
+def _largest_first(labels: Array, families: Array, coverage: Coverage) -> tuple[Array, Array]:
+    """The regions and their families, renumbered. One that has no data is none."""
+    areas = coverage.areas(labels)
+    order = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]
+    ranks = np.zeros(len(areas), np.int32)
+    ranks[order] = np.arange(len(order))
+    return ranks[labels], families[order]
 
 
 def to_pixels(
-    levels: list[Level], cues: Cues, evidence: Evidence, regions: Array, scale: float, overdue: Callable[[], bool]
+    levels: list[Level], cues: Cues, regions: Array, family_shares: Array, trust: float, overdue: Callable[[], bool]
 ) -> PixelPartition:
-    """Let each atom's `regions` compete for the pixels of each level of a `pyramid`."""
-    labels = regions.astype(np.int32)[evidence.atoms.map]
-    trust = min(_TRUE_DISPERSION / (evidence.dispersion + 1), 1)
-    for level, (colours, coverage) in enumerate(levels):
-        labels = resized_labels(labels, colours.shape)
-        for _ in range(6 if trust > 0.5 and not level else 1):
-            if overdue():
+    """Let each atom's `regions` compete for the pixels of each level of a `pyramid`.
+
+    `family_shares` has the share of samples in which each atom has each family.
+    """
+    labels = regions.astype(np.int32)[cues.atoms.map]
+    families = _families(labels, cues, family_shares)
+    for level in levels:
+        is_coarsest = level is levels[0]
+        rounds = _TRUSTED_ROUNDS if is_coarsest and trust > _TRUSTED else 1
+        reach = 2 if is_coarsest and trust <= _TRUSTED else 3
+        labels = resized_labels(labels, level.colours.shape)
+        for _ in range(0 if overdue() else rounds):
+            moved = compete(level.colours, level.seen, labels, _fit(level, labels, families), trust, reach)
+            labels, families = _largest_first(labels, families, level.coverage)
+            if moved < _SETTLED or overdue():
                 break
-            models = fit_regions(levels[level], cues.palette, labels, evidence)
-            if (
-                compete(colours, coverage.valid, cues.palette, labels, models, trust, 3 if level or trust > 0.5 else 2)
-                < 20
-            ):
-                break
-        if not level:
+        if is_coarsest:
             labels = _without_specks(labels, cues)
-            labels = _without_false_borders(labels, cues, evidence, scale) if trust > 0.5 else labels
-    areas = coverage.areas(labels)
-    ranks = np.argsort(np.argsort(-areas, kind="stable"))
-    labels = np.where(areas > 0, ranks, 0).astype(np.int32)[labels]  # A region that has only no-data is none.
-    return PixelPartition(labels, fit_regions(levels[-1], cues.palette, labels, evidence), cues.palette)
+            families = _families(labels, cues, family_shares)
+    labels, families = _largest_first(labels, families, levels[-1].coverage)
+    return PixelPartition(labels, _fit(levels[-1], labels, families))

@@ -6,8 +6,7 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.jit import kernel
 from fieldwalk.imaging.pictures import OPPONENT
-from fieldwalk.parsing.regions.families import CLUTTER, LAGS, TEXTURE, Fitted, powers
-from fieldwalk.parsing.regions.palette import Palette
+from fieldwalk.parsing.regions.appearance import LAGS, Appearance, Noise
 
 _MARGIN = 24  # Pixels in which a texture forgets how it began
 
@@ -29,29 +28,23 @@ def _root(covariance: Array) -> Array:
     return np.linalg.cholesky(covariance + 1e-8 * np.eye(3)).T
 
 
-def _draw(model: Fitted, palette: Palette, inside: Array, position: Array, random: np.random.Generator) -> Array:
-    if model.family == TEXTURE:
-        field = random.standard_normal((*np.add(inside.shape, (_MARGIN, 2 * _MARGIN)), 3), np.float32)
-        _recur(field, model.coefficients[1:, 0].copy())
-        values = field[_MARGIN:, _MARGIN:-_MARGIN][inside].astype(float)
-        values -= values.mean(axis=0)
-        return model.mean + values @ (np.linalg.inv(_root(values.T @ values / len(values))) @ _root(model.spread))
-    noise = random.standard_normal((len(position), 3), np.float32)
-    if model.family == CLUTTER:
-        shares = model.shares[: len(palette.modes)]
-        modes = random.choice(len(shares), len(noise), p=shares / shares.sum())
-        values = palette.modes[modes] + noise * palette.variances[modes] ** 0.5
-        return values + model.mean - values.mean(axis=0)
-    return position[:, model.given] @ model.coefficients + noise @ _root(model.noise)
+def _draw(noise: Noise, inside: Array, random: np.random.Generator) -> Array:
+    """A region's noise, at the pixels of its box that are `inside` it."""
+    if noise.coefficients is None:
+        return random.standard_normal((np.count_nonzero(inside), 3), np.float32) @ _root(noise.covariance)
+    field = random.standard_normal((*np.add(inside.shape, (_MARGIN, 2 * _MARGIN)), 3), np.float32)
+    _recur(field, noise.coefficients[:, 0].copy())
+    values = field[_MARGIN:, _MARGIN:-_MARGIN][inside].astype(float)
+    values -= values.mean(axis=0)
+    whitening = np.linalg.inv(_root(values.T @ values / len(values)))
+    return values @ (whitening @ _root(noise.covariance))
 
 
-def synthesis(labels: Array, models: list[Fitted], palette: Palette, random: np.random.Generator) -> Array:
-    """An RGB picture in which each region is a fresh draw from its model."""
+def synthesis(labels: Array, appearance: Appearance, random: np.random.Generator) -> Array:
+    """An RGB picture in which each region is its surface, plus a fresh draw of its noise."""
     colours = np.empty((*labels.shape, 3), np.float32)
-    shape = labels.shape
     for label, box in enumerate(ndimage.find_objects(labels + 1)):
         inside = labels[box] == label
-        rows, columns = np.nonzero(inside)
-        position = np.array(powers(rows + box[0].start, columns + box[1].start, shape)).T
-        colours[box][inside] = _draw(models[label], palette, inside, position, random)
+        surface = appearance.surfaces.over(label, box)[inside]
+        colours[box][inside] = surface + _draw(appearance.noises[label], inside, random)
     return colours @ np.linalg.inv(OPPONENT).T

@@ -1,25 +1,26 @@
 """Parsing a photograph into regions, curves, points, faces and words.
 
-Detectors and filters propose candidates over a first segmentation. Chains then sample which of them exist.
+Detectors and filters propose candidates. The chains of `segment` then sample them together with the regions.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.parsing.objects.scene import Scene, propose_marks
+from fieldwalk.parsing.objects.layer import Layer
+from fieldwalk.parsing.objects.scene import Scene
+from fieldwalk.parsing.posterior import ParsePosterior
 from fieldwalk.parsing.proposals.detections import distinct
-from fieldwalk.parsing.regions.region_posterior import RegionPosterior
+from fieldwalk.parsing.proposals.marks import propose_marks
 from fieldwalk.tasks.pace import affordable_pixels, parsing_steps
 from fieldwalk.tasks.parse.proposals import DETECTED_KINDS, Detector, detect
-from fieldwalk.tasks.parse.readings import Background, choose_readings
-from fieldwalk.tasks.parse.result import KINDS, Parse
+from fieldwalk.tasks.parse.result import KINDS, Parse, Reading
 from fieldwalk.tasks.photograph import Photograph, as_photograph, time_limit_consequence
 from fieldwalk.tasks.segment.options import check_options
 
@@ -39,12 +40,12 @@ def _wanted_kinds(kinds: Collection[str] | None) -> set[str]:
 
 
 def _propose(
-    photograph: Photograph, regions: RegionPosterior, wanted: set[str], detectors: Mapping[str, Detector], run: Run
-) -> tuple[Scene, tuple[str, ...]]:
-    """The candidates of the `wanted` kinds, and the kinds whose search the time limit prevented or cut short."""
+    photograph: Photograph, wanted: set[str], detectors: Mapping[str, Detector], run: Run, labels: Array
+) -> Scene:
+    """The candidates of the `wanted` kinds, in front of the regions `labels`."""
     rgb, coverage, *_ = photograph
     run.report("looking for curves and points")
-    marks = propose_marks(rgb, coverage, regions.best[regions.evidence.atoms.map], wanted, run)
+    marks = propose_marks(rgb, coverage, labels, wanted, run)
     unfinished = ["curves", "points"] if run.overdue() else []
     detections = []
     for kind in DETECTED_KINDS:
@@ -53,7 +54,20 @@ def _propose(
             detections += detect(photograph, kind, detectors.get(kind), run)
         if run.overdue():
             unfinished.append(kind)
-    return Scene(coverage, marks, distinct(detections)), tuple(kind for kind in unfinished if kind in wanted)
+    return Scene(coverage, marks, distinct(detections), tuple(kind for kind in unfinished if kind in wanted))
+
+
+def _readings(posterior: ParsePosterior, photograph: Photograph, count: int, run: Run) -> list[Reading]:
+    """The main reading, and up to `count` − 1 others."""
+    rgb, _, units, frame = photograph
+    solutions, weights = posterior.solutions(count)
+    partitions = run.pool.map(posterior.to_pixels, solutions)
+    probabilities = posterior.draws.exists.mean(axis=0)
+    placement = frame.placement(rgb.shape)
+    return [
+        Reading(weight, partition, units, frame, Layer(posterior.scene, solution.exists, probabilities, placement))
+        for weight, partition, solution in zip(weights.tolist(), partitions, solutions)
+    ]
 
 
 def parse(
@@ -116,16 +130,19 @@ def parse(
     with Run("parsing", time_limit, seed, threads, progress) as run:
         max_pixels = affordable_pixels(run, parsing_steps(wanted - set(detectors), count, run.pool.threads))
         photograph = as_photograph(image, mask, channel_axis, crop=True, max_pixels=max_pixels)
-        sample_regions = partial(
-            RegionPosterior, scale=scale, learned=cues == "learned", run=run, coverage=photograph.coverage
-        )
-        regions = sample_regions(photograph.rgb)
-        scene, unfinished = _propose(photograph, regions, wanted, detectors, run)
-
-        run.report("sampling objects")
-        samples = scene.sample(run)
-        result = choose_readings(scene, samples, Background(photograph, regions, sample_regions, run), count)
+        propose = partial(_propose, photograph, wanted, detectors, run)
+        posterior = ParsePosterior(photograph.rgb, scale, cues == "learned", run, photograph.coverage, propose)
+        readings = _readings(posterior, photograph, count, run)
+        unfinished = posterior.scene.unfinished
         consequence = time_limit_consequence(photograph, run)
         if unfinished:
             consequence += f", and it had no time to finish looking for {', '.join(unfinished)}"
-        return replace(result, stopped=run.warn_if_cut_short(consequence), unfinished=unfinished)
+        return Parse(
+            **vars(readings[0]),
+            alternatives=readings,
+            stopped=run.warn_if_cut_short(consequence),
+            probability_error=posterior.probability_error,
+            unfinished=unfinished,
+            _rgb=photograph.rgb,
+            _borders=posterior.borders,
+        )

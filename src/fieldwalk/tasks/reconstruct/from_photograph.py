@@ -7,7 +7,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.ranges import robust_range
 from fieldwalk.imaging.resizing import at_most, resized_labels
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.posterior import USUAL, Cues
+from fieldwalk.parsing.proposals.cues import USUAL, Cues
 from fieldwalk.shape.relief import Relief
 from fieldwalk.shape.surfaces import Surfaces
 from fieldwalk.tasks.photograph import Photograph

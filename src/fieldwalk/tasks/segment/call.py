@@ -113,6 +113,7 @@ def segment(
             _frame=found.frame,
             alternatives=alternatives,
             stopped=run.warn_if_cut_short(found.consequence),
+            probability_error=found.probability_error,
             _rgb=found.rgb,
             _borders=found.borders,
         )

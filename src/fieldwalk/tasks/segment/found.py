@@ -6,8 +6,8 @@ from typing import NamedTuple
 from fieldwalk.compute.aliases import Array
 from fieldwalk.parsing.rasters.partition import RasterPartition
 from fieldwalk.parsing.rasters.posterior import RasterBorders
+from fieldwalk.parsing.regions.borders import Borders
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
-from fieldwalk.parsing.regions.region_posterior import Borders
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.photograph import Units
 
@@ -16,6 +16,7 @@ class Found(NamedTuple):
     partitions: Sequence[PixelPartition | RasterPartition]
     weights: Array
     borders: Borders | RasterBorders
+    probability_error: float
     rgb: Array
     units: Units
     frame: Frame

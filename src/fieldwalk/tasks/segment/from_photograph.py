@@ -7,9 +7,9 @@ from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.mcmc.alternatives import merge_duplicates
 from fieldwalk.parsing.coverage import Coverage
+from fieldwalk.parsing.posterior import ParsePosterior
 from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
-from fieldwalk.parsing.regions.region_posterior import RegionPosterior
 from fieldwalk.tasks.pace import affordable_pixels, segmenting_steps
 from fieldwalk.tasks.photograph import as_photograph, time_limit_consequence
 from fieldwalk.tasks.segment.found import Found
@@ -33,10 +33,11 @@ def photograph_regions(
     max_pixels = affordable_pixels(run, segmenting_steps(count))
     photograph = as_photograph(image, mask, channel_axis, crop=True, max_pixels=max_pixels)
     rgb, coverage, units, frame = photograph
-    posterior = RegionPosterior(rgb, scale, learned, run, coverage)
-    atom_partitions, weights = posterior.solutions(count)
-    partitions = run.pool.map(posterior.to_pixels, atom_partitions)
+    posterior = ParsePosterior(rgb, scale, learned, run, coverage)
+    solutions, weights = posterior.solutions(count)
+    partitions = run.pool.map(posterior.to_pixels, solutions)
     # Region competition may have brought two solutions together.
     rows, weights = merge_duplicates(_losses_between(partitions, coverage), weights, _DUPLICATE_LOSS, keep_first=True)
     kept = [partitions[row] for row in rows]
-    return Found(kept, weights, posterior.borders, rgb, units, frame, time_limit_consequence(photograph, run))
+    consequence = time_limit_consequence(photograph, run)
+    return Found(kept, weights, posterior.borders, posterior.probability_error, rgb, units, frame, consequence)

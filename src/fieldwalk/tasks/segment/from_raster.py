@@ -107,8 +107,17 @@ def raster_regions(
         posterior = RasterPosterior(bands, usable, (lengths / lengths.min()).tolist(), scale, run)
         solutions, weights = posterior.solutions(count)
         wanted = valid if factor == 1 else np.ones_like(valid)  # A pixel without data may stand for some that have.
-        partitions = [RasterPartition.of(posterior, regions, bands, wanted) for regions in solutions]
+        partitions = [RasterPartition.of(posterior, solution.labels, bands, wanted) for solution in solutions]
         rgb = _as_rgb(bands, usable, posterior.whitening)
-        return Found(partitions, weights, posterior.borders, rgb, units, frame, reduced_answer(factor))
+        return Found(
+            partitions,
+            weights,
+            posterior.borders,
+            posterior.probability_error,
+            rgb,
+            units,
+            frame,
+            reduced_answer(factor),
+        )
 
     return finest_in_time(solve, work, run)[1]

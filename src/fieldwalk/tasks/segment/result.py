@@ -13,8 +13,9 @@ from fieldwalk.display.panels import Panel
 from fieldwalk.display.result import Displayed
 from fieldwalk.parsing.rasters.partition import RasterPartition
 from fieldwalk.parsing.rasters.posterior import RasterBorders
+from fieldwalk.parsing.regions.borders import Borders
 from fieldwalk.parsing.regions.pixel_partition import PixelPartition
-from fieldwalk.parsing.regions.region_posterior import Borders
+from fieldwalk.parsing.sampling import MAX_PROBABILITY_ERROR
 from fieldwalk.tasks.frame import Frame
 from fieldwalk.tasks.photograph import Units
 
@@ -145,6 +146,9 @@ class Segmentation(Alternative):
         This solution, and then the others by weight. There are fewer than were asked for if the samples hold no more.
     stopped : {"converged", "time_limit"}
         Whether the work was finished, or cut short.
+    probability_error : float
+        The standard error of a probability of a border or an object, as a root mean square over those that any sample
+        has. It is measured between two sets of chains that start apart, so it grows if they stay apart.
 
     Examples
     --------
@@ -161,8 +165,14 @@ class Segmentation(Alternative):
 
     alternatives: list[Any]
     stopped: str
+    probability_error: float
     _rgb: Array
     _borders: Borders | RasterBorders
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains ran to their end and agree: `probability_error` is at most 0.1."""
+        return self.stopped == "converged" and self.probability_error <= MAX_PROBABILITY_ERROR
 
     @cached_property
     def picture(self) -> Array:

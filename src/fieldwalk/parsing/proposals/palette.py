@@ -5,7 +5,6 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.imaging.pictures import totals
 
 COLOURS = 16
 GRAIN = 0.02
@@ -15,7 +14,7 @@ _SHIFTS = 5
 
 
 class Palette:
-    """Up to `COLOURS` modes of some (pixels, 3) opponent colours, each with the spread of the colours nearest to it."""
+    """Up to `COLOURS` modes of some (pixels, 3) opponent colours."""
 
     def __init__(self, colours: Array) -> None:
         points = colours[np.random.default_rng(0).integers(len(colours), size=2048)].astype(float)
@@ -29,9 +28,6 @@ class Palette:
             left = np.minimum(distances, distances[chosen].min(axis=0)).sum(axis=1)
             chosen.append(int(np.where(apart, left, np.inf).argmin()))
         self.modes = modes[chosen].astype(np.float32)
-        nearest = self._closeness(points).argmax(axis=-1)
-        counts = np.bincount(nearest, minlength=len(chosen)).clip(1)[:, None]
-        self.variances = totals(nearest, (points - self.modes[nearest]) ** 2, len(chosen)) / counts
 
     def _closeness(self, colours: Array) -> Array:
         """Minus half the squared distance to each mode, up to a constant for each colour."""
@@ -40,10 +36,3 @@ class Palette:
     def saliency(self, colours: Array) -> Array:
         """One map for each mode: its share of each colour's vote."""
         return softmax(self._closeness(colours) / np.float32(_BANDWIDTH**2), axis=-1)
-
-    def code(self, colours: Array) -> tuple[Array, Array]:
-        """Each colour's nearest mode, and its cost in nats given that mode."""
-        nearest = self._closeness(colours).argmax(axis=-1)
-        variances = (self.variances + GRAIN**2).astype(np.float32)
-        squares = (np.square(colours - self.modes.take(nearest, 0)) + GRAIN**2) / variances.take(nearest, 0)
-        return nearest, (squares @ np.ones(3, np.float32) + np.log(variances).sum(axis=1)[nearest]) / 2

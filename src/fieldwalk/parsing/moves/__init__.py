@@ -1,0 +1,1 @@
+"""The jumps of the chain. Each leaves the posterior of `energy.py` as it is."""
