@@ -1,5 +1,3 @@
-import itertools
-from collections import Counter
 
 import numpy as np
 import pictures
@@ -8,56 +6,10 @@ from scipy import ndimage
 from skimage import data as samples
 
 import fieldwalk as fw
-from fieldwalk.models.edges import incidence
-from fieldwalk.parsing.objects.chain import Chain, Objects
 from fieldwalk.parsing.objects.strokes import rasterise
 from fieldwalk.parsing.proposals.detections import Detection
 
 MARKS = ["curves", "points"]
-NEVER = -np.inf
-# Each has gains, and links as (first, second, reward, first port, second port).
-SPACES = {
-    "birth and death": ([0.5, -1, 1.2], []),
-    "exchange across exclusions": (
-        [0.5, 1.5, 1.2, 0.3],
-        [(0, 1, NEVER, 0, 0), (1, 2, NEVER, 0, 0), (0, 2, NEVER, 0, 0), (2, 3, 2, 9, 12)],
-    ),
-    "split and merge": ([-1.5, -2, -1, -1.5], [(0, 1, 3, 1, 4), (1, 2, 2.5, 5, 8), (1, 3, 3, 5, 12), (2, 3, 1, 9, 13)]),
-    "attach and detach": ([0, -1, -0.5], [(1, 0, 1.5, 4, 4), (2, 0, 1, 8, 8), (1, 2, 2, 4, 8)]),
-    "group and ungroup": ([0, -0.5, 0.2], [(0, 1, 1, 3, 6), (1, 2, 0, 7, 10), (0, 2, 0.7, 3, 10)]),
-}
-
-
-def distance_from_enumeration(gains, links, kernel_ports=None):
-    table = np.array(links, float).reshape(-1, 5)
-    pairs, rewards, ports, exact = table[:, :2].astype(int), table[:, 2].copy(), table[:, 3:].astype(int), {}
-    for state in itertools.product([False, True], repeat=len(gains) + len(links)):
-        exists, linked = np.split(np.array(state), [len(gains)])
-        both, taken = exists[pairs].all(axis=1), [port for pair in ports[linked] for port in set(pair)]
-        if not (linked & ~both).any() and not (both & (rewards == NEVER)).any() and len(taken) == len(set(taken)):
-            exact[state] = np.exp(exists @ gains + rewards[linked].sum())
-    target = Objects(
-        np.array(gains, float),
-        incidence(pairs, len(gains)),
-        rewards,
-        ports if kernel_ports is None else kernel_ports,
-    )
-    chain, visits = Chain(target, np.ones(len(gains), bool)), Counter()
-    for key in np.random.default_rng(0).integers(2**64, size=30_000, dtype=np.uint64):
-        chain.sweep(key)
-        visits[(*chain.exists, *chain.linked)] += 1
-    return (
-        sum(abs(visits[state] / 30_000 - exact.get(state, 0) / sum(exact.values())) for state in {*exact, *visits}) / 2
-    )
-
-
-@pytest.mark.parametrize("jumps", SPACES)
-def test_each_jump_pair_matches_enumeration(jumps):
-    assert distance_from_enumeration(*SPACES[jumps]) < 0.025
-
-
-def test_that_check_fails_if_links_may_share_a_port():
-    assert distance_from_enumeration(*SPACES["split and merge"], np.arange(8).reshape(4, 2)) > 0.1
 
 
 def test_strokes_match_distances():

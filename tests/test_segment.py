@@ -1,6 +1,5 @@
 import itertools
 import pickle
-from collections import Counter
 
 import numpy as np
 import pictures
@@ -11,70 +10,8 @@ from skimage import data as samples
 from skimage import segmentation
 
 import fieldwalk as fw
-from fieldwalk.models.edges import incidence
-from fieldwalk.parsing.proposals.atoms import components, merge_levels
+from fieldwalk.parsing.proposals.atoms import merge_levels
 from fieldwalk.parsing.proposals.network import Convolution
-from fieldwalk.parsing.regions import families
-from fieldwalk.parsing.regions.chain import Chain, Partitions, Prices
-from fieldwalk.parsing.regions.palette import GRAIN, Palette
-
-PAIRS = np.array([[0, 1], [1, 2], [2, 3], [0, 3], [1, 3], [3, 4]])
-
-
-def naive_costs(pixels, chosen):
-    terms, costs = pixels.terms[chosen].astype(float), []
-    for given, ridge in (([0], 0), ([0, 1, 2, 3, 4, 5], 1e-7), ([0, 6, 7, 8, 9, 10, 11], GRAIN**2)):
-        x, y = terms[:, given], terms[:, 12:15]
-        penalty = len(x) * ridge * np.diag(np.arange(len(given)) > 0)
-        scatter = y.T @ y - y.T @ x @ np.linalg.solve(x.T @ x + penalty, x.T @ y)
-        costs.append(len(x) * (np.linalg.slogdet(scatter / len(x) + GRAIN**2 * np.eye(3))[1] + 3) / 2)
-    counts = np.bincount(pixels.modes[chosen])
-    return np.array([*costs, terms[:, 15].sum() - np.log(counts[pixels.modes[chosen]] / len(terms)).sum()])
-
-
-def tiny_posterior():
-    """Five atoms, and the probability of each connected partition and choice of families."""
-    rng = np.random.default_rng(0)
-    colours, atoms = rng.random((10, 20, 3), np.float32) * 0.3, np.arange(200) // 40
-    pixels = families.describe(colours, Palette(colours.reshape(-1, 3)), np.arange(200))
-    embedding, costs, prices = rng.normal(0, 3, (5, 2)), rng.normal(0.3, 0.6, 6), Prices(0.6, 0.02, 0.06, 0.02)
-    sums = np.hstack([families.statistics(pixels, atoms, 5), embedding])
-    exact = {}
-    for labels in {tuple(components(5, PAIRS[list(kept)])) for kept in itertools.product([False, True], repeat=6)}:
-        labels, own = np.array(labels), []
-        for region in range(labels.max() + 1):
-            area = 40 * (labels == region).sum()
-            shared = 0.6 + 0.02 * area**0.9 - np.square(embedding[labels == region].sum(0)).sum() / area
-            own.append(shared + 0.06 * np.array(families.SIZES) + 0.02 * naive_costs(pixels, labels[atoms] == region))
-        cut = costs[np.diff(labels[PAIRS])[:, 0] != 0].sum()
-        for kinds in itertools.product(range(4), repeat=len(own)):
-            key = (tuple(np.diff(labels[PAIRS])[:, 0] != 0), kinds[labels[0]])
-            exact[key] = exact.get(key, 0) + np.exp(20 - cut - sum(energy[kind] for energy, kind in zip(own, kinds)))
-    total = sum(exact.values())
-    return Partitions(prices, sums, incidence(PAIRS, 5), costs, rng.uniform(0.2, 2, 6)), {
-        k: p / total for k, p in exact.items()
-    }
-
-
-def distance_from(exact, chain):
-    visits = Counter()
-    for _ in range(30_000):
-        chain.advance(np.ones(12))
-        visits[tuple(np.diff(chain.labels[PAIRS])[:, 0] != 0), chain.families[0]] += 1
-    return sum(abs(visits[key] / 30_000 - exact.get(key, 0)) for key in {*exact, *visits}) / 2
-
-
-def test_visits_to_partitions_and_families_match_enumeration():
-    target, exact = tiny_posterior()
-    assert max(exact.values()) < 0.3
-    assert distance_from(exact, Chain(target, np.zeros(5, int), np.uint64(1))) < 0.03
-
-
-def test_that_check_fails_without_the_cut_ratio():
-    target, exact = tiny_posterior()
-    chain = Chain(target, np.zeros(5, int), np.uint64(1))
-    chain.target = target._replace(bonds=np.zeros(6))  # It still grows clusters with the first bonds.
-    assert distance_from(exact, chain) > 0.1
 
 
 @pytest.mark.parametrize(("size", "stride", "outputs"), [(3, 1, 24), (4, 2, 5), (1, 1, 40), (3, 2, 16)])

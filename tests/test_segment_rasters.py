@@ -27,6 +27,8 @@ from fieldwalk.compute.run import Run
 from fieldwalk.display.plots import plot
 from fieldwalk.io import images
 from fieldwalk.models.edges import incidence
+from fieldwalk.parsing.chain import Chain
+from fieldwalk.parsing.energy import Partitions
 from fieldwalk.parsing.proposals.atoms import components
 from fieldwalk.parsing.rasters import posterior
 from fieldwalk.parsing.rasters.competition import competed
@@ -35,7 +37,6 @@ from fieldwalk.parsing.rasters.merging import Adjacency, Merged, connected, cros
 from fieldwalk.parsing.rasters.noise import estimate_noise
 from fieldwalk.parsing.rasters.steps import Pixels
 from fieldwalk.parsing.rasters.trends import Moments, energies, position_products
-from fieldwalk.parsing.regions.chain import Chain, Partitions
 from fieldwalk.tasks.axes import image_axes
 from fieldwalk.tasks.reconstruct import call as reconstructing
 from fieldwalk.tasks.segment.kinds import has_alpha

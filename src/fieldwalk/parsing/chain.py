@@ -13,6 +13,8 @@ from fieldwalk.parsing.moves.links import best_linked
 from fieldwalk.parsing.moves.occlusion import hide
 from fieldwalk.parsing.state import RegionState, View
 
+_OBJECT_SWEEPS = 3
+
 
 class Draw(NamedTuple):
     """What is kept of one state, or of several along a first axis."""
@@ -77,12 +79,20 @@ class JointChain(Chain):
         hide(target, footprints, self._regions, self._view, exists, False, np.zeros(len(exists)))
 
     def advance(self, temperatures: Array) -> None:
-        """Make one move of the regions at each temperature, and then one sweep of the objects at a temperature of 1."""
+        """Make one move of the regions at each temperature, and then sweeps of the objects at a temperature of 1."""
         super().advance(temperatures)
-        key = draw_key(self._random)
-        move_objects(
-            self.target, self.objects, self.footprints, self._regions, self._state, self._view, self._birth_scratch, key
-        )
+        for _ in range(_OBJECT_SWEEPS):
+            key = draw_key(self._random)
+            move_objects(
+                self.target,
+                self.objects,
+                self.footprints,
+                self._regions,
+                self._state,
+                self._view,
+                self._birth_scratch,
+                key,
+            )
 
     @property
     def exists(self) -> Array:

@@ -26,7 +26,7 @@ _PRIOR_VOTES = 10.0
 _RARE_SIGN_COST = 3.0  # At most
 
 # A region's surface can swell as gently as this, so a mark that is less sharp has that much less to explain.
-SHARP = 0.2
+SHARP = 0.12
 _MIN_SHARPNESS = 1e-3
 
 

@@ -19,7 +19,7 @@ COLOUR = 4
 FINE = 7
 """The size of the steps in lightness between neighbours."""
 COARSE = 8
-"""The size of the gradient of lightness, in a band of wavelengths around 10 pixels."""
+"""The size of the gradient of lightness, in a band of wavelengths around 8 pixels."""
 ORIENTATION = 9
 """The same times the cosine and the sine of twice its angle."""
 CHROMA = 11
@@ -30,7 +30,7 @@ TEXTONS = EMBEDDING + EMBEDDING_AXES
 """The first of the columns of `likelihoods/textons.py`, which no pixel adds to."""
 MEASUREMENTS = TEXTONS + TEXTON_COLUMNS
 
-_BAND = (1.0, 3.0)  # The blurs whose difference is the band
+_BAND = (1.0, 2.0)  # The blurs whose difference is the band
 
 
 def _gradient(plane: Array) -> tuple[Array, Array]:

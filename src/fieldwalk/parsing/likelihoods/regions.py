@@ -8,7 +8,7 @@ families differ in their priors.
 | ------- | ------- | ---------------------------- | ----------------- |
 | flat    | level   | little                       | white             |
 | shading | cubic   | little                       | white             |
-| texture | cubic   | as between neighbours        | correlated        |
+| texture | cubic   | as its contrast implies      | correlated        |
 | clutter | cubic   | nearly as over the picture   | correlated        |
 """
 
@@ -39,10 +39,13 @@ _CORRELATED = 0.25
 _CORRELATED_DOUBT = 0.025
 _VISIBLE = 0.02  # Fainter noise is taken for white, whatever its features.
 
-# The rows of the scratch space are the triangular factor's, one for each colour, and two of residual sums of squares.
+_CLUTTER_COST = 1.0  # It is the last resort.
+
+# The rows of the scratch space: the triangular factor's, one for each colour, and then these
 _ABOUT_LEVEL = BASIS + COLOURS
 _ABOUT_SURFACE = _ABOUT_LEVEL + 1
-WORK_SHAPE = (_ABOUT_SURFACE + 1, BASIS)
+_TEXTURE_PRIORS = _ABOUT_SURFACE + 1
+WORK_SHAPE = (_TEXTURE_PRIORS + 1, BASIS)
 
 
 class Prices(NamedTuple):
@@ -60,7 +63,10 @@ class Prices(NamedTuple):
     colours: int
     """1 for a grey picture, and otherwise 3."""
     priors: Array
-    """The likeliest variance of each feature within a region, before it is seen, for each family."""
+    """The likeliest variance of each feature within a region, before it is seen, for each family.
+
+    A texture's is for each unit of its squared contrast.
+    """
     overall: Array
     """The variance of each over the picture."""
     noise: Array
@@ -97,7 +103,7 @@ def _fit(sums: Array, work: Array) -> float:
 
 
 @inline
-def _gaussian_cost(prices: Prices, family: int, first: int, stop: int, samples: float, squares: Array) -> float:
+def _gaussian_cost(prices: Prices, first: int, stop: int, samples: float, squares: Array, priors: Array) -> float:
     """Minus the log marginal likelihood of some features, by Laplace's method, from their residual sums of `squares`.
 
     For n samples and a likeliest variance v, each feature costs half of
@@ -109,7 +115,7 @@ def _gaussian_cost(prices: Prices, family: int, first: int, stop: int, samples: 
     misfit = 1.0
     penalty = 1.0
     for i in range(first, stop):
-        prior = prices.priors[family, i]
+        prior = priors[i]
         variance = (PRIOR_SAMPLES * prior + squares[i]) / (PRIOR_SAMPLES + samples) + prices.noise[i]
         relative = variance / prices.overall[i]
         misfit *= relative
@@ -119,36 +125,40 @@ def _gaussian_cost(prices: Prices, family: int, first: int, stop: int, samples: 
 
 
 @inline
-def _log_odds_of_correlated(sums: Array) -> float:
+def _log_odds_of_correlated(sums: Array, contrast: float) -> float:
     """That a region's noise is not white."""
-    samples = sums[stats.SAMPLES]
     squares = 0.0
     for i in range(stats.ROUGHNESS, stats.COLOURFULNESS):
-        squares += (sums[stats.TOTALS + i] / samples) ** 2
-    size = exp((sums[stats.TOTALS + stats.ACTIVITY] + sums[stats.TOTALS + stats.ROUGHNESS]) / samples)
-    return (sqrt(squares) * size / (size + _VISIBLE) - _CORRELATED) / _CORRELATED_DOUBT
+        squares += (sums[stats.TOTALS + i] / sums[stats.SAMPLES]) ** 2
+    return (sqrt(squares) * contrast / (contrast + _VISIBLE) - _CORRELATED) / _CORRELATED_DOUBT
 
 
 @inline
 def _fill_family_costs(prices: Prices, sums: Array, work: Array, costs: Array) -> None:
     samples = sums[stats.SAMPLES]
-    surface = prices.colours * _fit(sums, work)
-    last = FEATURES if prices.colours > 1 else stats.COLOURFULNESS
-    even = TEXTURE_WEIGHT * _gaussian_cost(prices, TEXTURE, COLOURS, last, samples, work[_ABOUT_LEVEL])
-    uneven = TEXTURE_WEIGHT * _gaussian_cost(prices, CLUTTER, COLOURS, last, samples, work[_ABOUT_LEVEL])
-    log_odds = _log_odds_of_correlated(sums)
-    white = max(log_odds, 0.0) + log1p(exp(-abs(log_odds)))  # Minus the log of its probability
-    correlated = white - log_odds
+    colours = prices.colours
+    surface = colours * _fit(sums, work)
+    about_level = work[_ABOUT_LEVEL]
+    about_surface = work[_ABOUT_SURFACE]
+    stop = FEATURES if colours > 1 else stats.COLOURFULNESS
+    texture = TEXTURE_WEIGHT * _gaussian_cost(prices, COLOURS, stop, samples, about_level, prices.priors[FLAT])
 
-    costs[FLAT] = white + even
-    costs[SHADING] = white + even + surface
-    costs[TEXTURE] = (
-        correlated + even + surface - texture_saving(prices.texton, sums[stats.TEXTONS :], sums[stats.AREA])
+    contrast = exp((sums[stats.TOTALS + stats.ACTIVITY] + sums[stats.TOTALS + stats.ROUGHNESS]) / samples)
+    log_odds = _log_odds_of_correlated(sums, contrast)
+    white = texture + max(log_odds, 0.0) + log1p(exp(-abs(log_odds)))  # With minus the log of its probability
+    correlated = white - log_odds
+    textured = work[_TEXTURE_PRIORS]
+    for colour in range(colours):
+        textured[colour] = prices.priors[TEXTURE, colour] * contrast**2
+
+    costs[FLAT] = white + _gaussian_cost(prices, 0, colours, samples, about_level, prices.priors[FLAT])
+    costs[SHADING] = (
+        white + surface + _gaussian_cost(prices, 0, colours, samples, about_surface, prices.priors[SHADING])
     )
-    costs[CLUTTER] = correlated + uneven + surface
-    for family in range(len(FAMILIES)):
-        squares = work[_ABOUT_LEVEL if family == FLAT else _ABOUT_SURFACE]
-        costs[family] += _gaussian_cost(prices, family, 0, prices.colours, samples, squares)
+    costs[TEXTURE] = correlated + surface + _gaussian_cost(prices, 0, colours, samples, about_surface, textured)
+    costs[TEXTURE] -= texture_saving(prices.texton, sums[stats.TEXTONS :], sums[stats.AREA])
+    costs[CLUTTER] = correlated + surface + _CLUTTER_COST
+    costs[CLUTTER] += _gaussian_cost(prices, 0, colours, samples, about_surface, prices.priors[CLUTTER])
 
 
 @routine

@@ -46,8 +46,10 @@ STATISTICS = TEXTONS + TEXTON_COLUMNS
 
 FAINT = 0.008
 """Added to the size of any detail, so that what is fainter makes little difference."""
-_COARSE_PER_FINE = 0.167  # In white noise
-_CORRELATION_AREA = 100.0  # Pixels. An atom of this size is half an observation, and a much larger one is a whole.
+_COARSE_PER_FINE = 0.143  # In white noise
+_CORRELATION_AREA = (
+    70.0  # Pixels. An atom with so many clear of edges is half an observation, and a far larger one a whole.
+)
 
 
 @inline
@@ -89,8 +91,9 @@ def atom_statistics(independence: float, atom: Array, sums: Array) -> None:
     if area < 0.5:
         return
     sums[AREA] = area
-    samples = independence * area / (area + _CORRELATION_AREA)
-    basis = _basis(atom[measured.X] / atom[measured.WEIGHT], atom[measured.Y] / atom[measured.WEIGHT])
+    weight = atom[measured.WEIGHT]
+    samples = independence * weight / (weight + _CORRELATION_AREA)
+    basis = _basis(atom[measured.X] / weight, atom[measured.Y] / weight)
     features = _features(atom)
     for i in range(BASIS):
         for j in range(i + 1):

@@ -27,12 +27,11 @@ _ONE_SIGMA = 0.68  # The quantile of a Gaussian variable's square that is its va
 _GREY = 1e-4  # No atom of a grey picture has more colour.
 _MAX_CORRELATION = 0.85
 
-# The prior variances of each family. Most are multiples of the variance between neighbours.
-_SMOOTH_COLOUR = 0.15
-_TEXTURED_COLOUR = 0.5
-_EVEN_TEXTURE = 0.5
-_UNEVEN_TEXTURE = 1.25
-_CLUTTERED_COLOUR = 0.25  # Of the variance over the picture
+# The prior variances, as multiples of
+_SMOOTH_COLOUR = 0.15  # the variance between neighbours,
+_TEXTURE = 0.7  # the same,
+_TEXTURED_LIGHTNESS = 0.15  # a texture's squared contrast,
+_CLUTTERED_COLOUR = 0.5  # and the variance over the picture.
 
 
 def _semivariances(features: Array, pairs: Array) -> Array:
@@ -75,7 +74,7 @@ class Variogram(NamedTuple):
 
     @property
     def independence(self) -> float:
-        """What an atom counts for. Two that have a correlation of r tell as much of their mean as 2 / (1 + r) others."""
+        """What an atom counts for. Two with a correlation of r tell as much of their mean as 2 / (1 + r) with none."""
         return 1 / (1 + self.correlation)
 
     @property
@@ -87,7 +86,7 @@ class Variogram(NamedTuple):
     def priors(self) -> Array:
         """The prior variance of each feature in each family."""
         colour, texture = np.split(self.near, [COLOURS])
-        smooth = np.append(_SMOOTH_COLOUR * colour, _EVEN_TEXTURE * texture)
-        textured = np.append(_TEXTURED_COLOUR * colour, _EVEN_TEXTURE * texture)
-        cluttered = np.append(_CLUTTERED_COLOUR * self.overall[:COLOURS], _UNEVEN_TEXTURE * texture)
-        return np.array([smooth, smooth, textured, cluttered])
+        smooth = _SMOOTH_COLOUR * colour
+        textured = _TEXTURED_LIGHTNESS * colour / (colour.max() + NOISE[0])
+        cluttered = _CLUTTERED_COLOUR * self.overall[:COLOURS]
+        return np.array([np.append(own, _TEXTURE * texture) for own in (smooth, smooth, textured, cluttered)])

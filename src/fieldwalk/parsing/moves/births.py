@@ -21,12 +21,15 @@ from fieldwalk.parsing.state import ObjectState, RegionState, View
 
 _GRIPS = (0.0, 0.0, 0.1, 0.4)  # An edge joins a cluster with probability 1 − exp(−grip × bond).
 _EXCLUSION_BOND = 10.0  # In the units of a reward
-_MAX_CLUSTER = 48  # A move of more candidates is given up, and so is its reverse.
+# A move of more candidates than the first is given up. One of n times the second, which has n times the seeds, is
+# given up in all but 1 of n cases. So is its reverse, which has the same cluster.
+_MAX_CLUSTER = 48
+_USUAL_CLUSTER = 4
 
 # What to do with each of a cluster's links: free its ports, take them again, or draw it anew
 _RELEASE, _REPLAY, _DRAW = range(3)
 # The random numbers of one move
-_GRIP, _BONDS, _LINKS, _FIRST_TEST, _SECOND_TEST = range(5)
+_GRIP, _LIMIT, _BONDS, _LINKS, _FIRST_TEST, _SECOND_TEST = range(6)
 
 
 class BirthScratch(NamedTuple):
@@ -34,12 +37,14 @@ class BirthScratch(NamedTuple):
     inside: Array
     bonds: Array
     """For each edge, `_EXCLUSION_BOND`, or log(1 + exp(reward)): the log weight of its link and of none together."""
+    chances: Array
+    """That a bond holds, for each grip and edge."""
 
     @classmethod
     def of(cls, objects: Objects) -> "BirthScratch":
         count = len(objects.gains)
         bonds = np.where(objects.rewards == EXCLUDED, _EXCLUSION_BOND, np.logaddexp(0, objects.rewards))
-        return cls(np.zeros(count, np.int64), np.zeros(count, bool), bonds)
+        return cls(np.zeros(count, np.int64), np.zeros(count, bool), bonds, -np.expm1(-np.outer(_GRIPS, bonds)))
 
 
 @inline
@@ -51,21 +56,23 @@ def _may_bond(objects: Objects, state: ObjectState, candidate: int, at: int) -> 
 
 
 @inline
-def _grow(objects: Objects, state: ObjectState, scratch: BirthScratch, seed: int, grip: float, key: np.uint64) -> int:
-    """Gather all that `seed` reaches through bonds, and return how many. It stops early above `_MAX_CLUSTER`."""
+def _grow(
+    objects: Objects, state: ObjectState, scratch: BirthScratch, seed: int, chances: Array, key: np.uint64, limit: float
+) -> int:
+    """Gather all that `seed` reaches through bonds, and return how many. It stops above `limit`."""
     graph = objects.graph
     scratch.cluster[0] = seed
     scratch.inside[seed] = True
     size = 1
     done = 0
-    while grip and done < size <= _MAX_CLUSTER:
+    while done < size <= limit:
         candidate = scratch.cluster[done]
         done += 1
         for at in range(graph.starts[candidate], graph.starts[candidate + 1]):
             other = graph.others[at]
             edge = graph.edges[at]
             may_join = not scratch.inside[other] and _may_bond(objects, state, candidate, at)
-            if may_join and scalar_uniform(key, edge) > exp(-grip * scratch.bonds[edge]):
+            if may_join and scalar_uniform(key, edge) < chances[edge]:
                 scratch.cluster[size] = other
                 scratch.inside[other] = True
                 size += 1
@@ -83,17 +90,32 @@ def _sort(cluster: Array) -> None:
 
 
 @inline
-def _log_ratio(objects: Objects, state: ObjectState, scratch: BirthScratch, cluster: Array, grip: float) -> float:
-    """The change in the gains if the cluster flips, and the log ratio of the chances of growing it back and forth."""
+def _log_ratio(
+    objects: Objects, state: ObjectState, scratch: BirthScratch, cluster: Array, grip: float
+) -> tuple[float, float]:
+    """The change in the gains if the cluster flips, with the log ratio of the chances of growing it back and forth.
+
+    Also the most that its links can add to that, which settles most moves without drawing them.
+    """
     graph = objects.graph
     log_ratio = 0.0
+    most_from_links = 0.0
     for candidate in cluster:
-        log_ratio += -objects.gains[candidate] if state.exists[candidate] else objects.gains[candidate]
-        for at in range(graph.starts[candidate], graph.starts[candidate + 1] if grip else 0):
-            if not scratch.inside[graph.others[at]]:
-                bond = grip * scratch.bonds[graph.edges[at]]
-                log_ratio += bond if _may_bond(objects, state, candidate, at) else -bond
-    return log_ratio
+        exists = state.exists[candidate]
+        log_ratio += -objects.gains[candidate] if exists else objects.gains[candidate]
+        for at in range(graph.starts[candidate], graph.starts[candidate + 1]):
+            other = graph.others[at]
+            edge = graph.edges[at]
+            bond = scratch.bonds[edge]
+            if not scratch.inside[other]:
+                log_ratio += grip * bond if _may_bond(objects, state, candidate, at) else -grip * bond
+            elif other < candidate:
+                continue  # It was met from its other end.
+            if exists:
+                most_from_links -= bond * (state.exists[other] and state.linked[edge])
+            elif state.exists[other] != scratch.inside[other]:  # Both ends will exist.
+                most_from_links += -np.inf if objects.rewards[edge] == EXCLUDED else bond
+    return log_ratio, most_from_links
 
 
 @routine
@@ -151,6 +173,34 @@ def _flip_cells(
     return delta
 
 
+@routine
+def _try_flip(
+    target: Partitions,
+    objects: Objects,
+    footprints: Footprints,
+    regions: RegionState,
+    state: ObjectState,
+    view: View,
+    scratch: BirthScratch,
+    cluster: Array,
+    log_ratio: float,
+    key: np.uint64,
+) -> None:
+    """Flip a cluster, and flip it back unless it passes both tests. `log_ratio` lacks the links' part."""
+    release, replay, draw = np.int64(_RELEASE), np.int64(_REPLAY), np.int64(_DRAW)  # Literals would compile thrice.
+    _sort(cluster)
+    _visit_links(objects, state, scratch, cluster, release, key)
+    log_ratio -= _visit_links(objects, state, scratch, cluster, replay, key)
+    log_ratio += _flip(objects, state, scratch, cluster, draw, scramble(key, _LINKS))
+    if not accepts(log_ratio, scalar_uniform(key, _FIRST_TEST)):
+        _flip(objects, state, scratch, cluster, replay, key)
+        return
+    delta_energy = _flip_cells(target, footprints, regions, state, view, cluster)
+    if not accepts(-delta_energy, scalar_uniform(key, _SECOND_TEST)):
+        _flip(objects, state, scratch, cluster, replay, key)
+        _flip_cells(target, footprints, regions, state, view, cluster)
+
+
 @kernel
 def move_objects(
     target: Partitions,
@@ -163,24 +213,17 @@ def move_objects(
     key: np.uint64,
 ) -> None:
     """Offer a Swendsen-Wang flip from each candidate, and to make or break each link. Then redraw the families."""
-    release, replay, draw = np.int64(_RELEASE), np.int64(_REPLAY), np.int64(_DRAW)  # So that each compiles once
     for seed in range(len(objects.gains)):
         own_key = scramble(key, seed)
-        grip = _GRIPS[int(scalar_uniform(own_key, _GRIP) * len(_GRIPS))]
-        cluster = scratch.cluster[: _grow(objects, state, scratch, seed, grip, scramble(own_key, _BONDS))]
-        if len(cluster) <= _MAX_CLUSTER:
-            _sort(cluster)
-            log_ratio = _log_ratio(objects, state, scratch, cluster, grip)
-            _visit_links(objects, state, scratch, cluster, release, own_key)
-            log_ratio -= _visit_links(objects, state, scratch, cluster, replay, own_key)
-            log_ratio += _flip(objects, state, scratch, cluster, draw, scramble(own_key, _LINKS))
-            if not accepts(log_ratio, scalar_uniform(own_key, _FIRST_TEST)):
-                _flip(objects, state, scratch, cluster, replay, own_key)
-            else:
-                delta_energy = _flip_cells(target, footprints, regions, state, view, cluster)
-                if not accepts(-delta_energy, scalar_uniform(own_key, _SECOND_TEST)):
-                    _flip(objects, state, scratch, cluster, replay, own_key)
-                    _flip_cells(target, footprints, regions, state, view, cluster)
+        grip = int(scalar_uniform(own_key, _GRIP) * len(_GRIPS))
+        limit = min(_MAX_CLUSTER, _USUAL_CLUSTER / scalar_uniform(own_key, _LIMIT))
+        reach = limit if _GRIPS[grip] else 0.0
+        size = _grow(objects, state, scratch, seed, scratch.chances[grip], scramble(own_key, _BONDS), reach)
+        cluster = scratch.cluster[:size]
+        if size <= limit:
+            log_ratio, most_from_links = _log_ratio(objects, state, scratch, cluster, _GRIPS[grip])
+            if accepts(log_ratio + most_from_links, scalar_uniform(own_key, _FIRST_TEST)):
+                _try_flip(target, objects, footprints, regions, state, view, scratch, cluster, log_ratio, own_key)
         for candidate in cluster:
             scratch.inside[candidate] = False
 

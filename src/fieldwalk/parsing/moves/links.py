@@ -25,10 +25,7 @@ def ports_are_free(objects: Objects, state: ObjectState, edge: int) -> bool:
 
 @inline
 def _toggle(objects: Objects, state: ObjectState, edge: int, uniform: float) -> None:
-    """Offer to make or break one link."""
-    first, second = objects.graph.pairs[edge]
-    if not (state.exists[first] and state.exists[second]):
-        return
+    """Offer to make or break one link, whose ends exist."""
     linked = state.linked[edge]
     log_ratio = -objects.rewards[edge] if linked else objects.rewards[edge]
     if (linked or ports_are_free(objects, state, edge)) and accepts(log_ratio, uniform):
@@ -39,7 +36,8 @@ def _toggle(objects: Objects, state: ObjectState, edge: int, uniform: float) -> 
 @inline
 def sweep_links(objects: Objects, state: ObjectState, key: np.uint64) -> None:
     for edge in range(len(objects.rewards)):
-        if scalar_uniform(key, 2 * edge) < _TRIED:
+        first, second = objects.graph.pairs[edge]
+        if state.exists[first] and state.exists[second] and scalar_uniform(key, 2 * edge) < _TRIED:
             _toggle(objects, state, edge, scalar_uniform(key, 2 * edge + 1))
 
 

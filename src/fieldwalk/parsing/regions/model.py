@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.resizing import resized_labels
@@ -20,14 +20,17 @@ from fieldwalk.parsing.proposals.atoms import Atoms, merge_levels
 from fieldwalk.parsing.proposals.cues import USUAL, Cues
 from fieldwalk.parsing.sampling import Start
 
-# A pixel on a stronger edge than this, and than its atom's mean, may be a blend. It has the second for its weight.
+# A pixel near an edge may be a blend, and its texture is partly the edge's. It has little weight if the edge is
+# stronger than this, and than the mean of its atom.
 _EDGE = 0.25
+_EDGE_REACH = 2  # Pixels
 _BLEND_WEIGHT = 0.02
 
 _MIN_BOND = 0.02
 _USUAL_CLUSTER = 8.0  # Atoms
 # A pair of chains start from greedy merging to these shares of the threshold, so from either side of their posterior.
 _START_LEVELS = (0.7, 1.0)
+_USUAL_CORRELATION = 0.45  # Nearly every photograph has more.
 # The warm-up is longer the more regions there are to merge.
 _WARM_UP_SWEEPS = 3
 _REGIONS_PER_EXTRA_SWEEP = 25
@@ -48,15 +51,16 @@ class Weights(NamedTuple):
     """The standard deviation of the logarithm of the scale, which is itself uncertain."""
 
 
-LEARNED = Weights(boundary=1.0, threshold=0.232, region=2.5, area=120.0, scatter=40.0, spread=0.6)
-CLASSIC = Weights(boundary=0.7, threshold=0.18, region=2.5, area=120.0, scatter=100.0, spread=0.5)
+LEARNED = Weights(boundary=1.0, threshold=0.232, region=4.0, area=120.0, scatter=40.0, spread=0.6)
+CLASSIC = Weights(boundary=0.7, threshold=0.18, region=4.0, area=120.0, scatter=100.0, spread=0.5)
 
 
 def measure(cues: Cues) -> Measured:
     """The measurements of a picture's pixels."""
     atoms = cues.atoms
-    limits = (cues.coverage.sums(atoms.map, cues.boundary) / atoms.areas + 1e-6).clip(_EDGE)
-    weights = np.where(cues.boundary <= limits[atoms.map], np.float32(1), np.float32(_BLEND_WEIGHT))
+    nearby = ndimage.maximum_filter(cues.boundary, 2 * _EDGE_REACH + 1)
+    limits = (cues.coverage.sums(atoms.map, nearby) / atoms.areas + 1e-6).clip(_EDGE)
+    weights = np.where(nearby <= limits[atoms.map], np.float32(1), np.float32(_BLEND_WEIGHT))
 
     rows, columns, width = cues.embedding.shape
     places = resized_labels(np.arange(rows * columns).reshape(rows, columns), atoms.map.shape)
@@ -129,7 +133,9 @@ class RegionModel:
     def first_regions(self, start: Start, texton_price: float = np.inf) -> tuple[Partitions, Array, float]:
         """A chain's posterior, its first partition, and the sweeps of its warm-up."""
         scale = self.scale * np.exp(self.weights.spread * start.deviation)
-        labels = self.greedy(scale * (1 if start.hurried else _START_LEVELS[start.replica]))
+        # A chain finds merges more easily than splits, and the truer the models are, the less the edges are needed.
+        level = _START_LEVELS[start.replica] * min(self.variogram.correlation / _USUAL_CORRELATION, 1) ** 2
+        labels = self.greedy(scale * (1 if start.hurried else level))
         return self.posterior(scale, texton_price), labels, _WARM_UP_SWEEPS + labels.max() / _REGIONS_PER_EXTRA_SWEEP
 
     def start_chain(self, start: Start) -> tuple[Chain, float]:
