@@ -13,6 +13,8 @@ from fieldwalk.parsing.regions.consensus import losses
 from fieldwalk.parsing.sampling import probability_error
 
 _OBJECT_LOSS_WEIGHT = 10.0  # What a disagreement about objects counts for, by area, beside one about regions
+# Two samples are different readings if they dispute more than this share of the most that any has in objects.
+_OTHER_READING = 0.75
 
 
 class Solution(NamedTuple):
@@ -44,8 +46,13 @@ class Sampled(ABC):
 
     @cached_property
     def main(self) -> Solution:
-        """The solution that stands for all the samples."""
-        return self._standing_for(np.arange(len(self.samples)))
+        """The solution that stands for the samples. A vote between two readings would be neither, so it takes one."""
+        exists = self.draws.exists
+        disputed = self._disputed_areas(exists)
+        is_alike = disputed <= _OTHER_READING * (exists @ self.object_areas).max()
+        # Of two readings that are equally often sampled, the one with more objects says more.
+        typical = np.lexsort((exists @ self.object_areas, is_alike.sum(axis=1)))[-1]
+        return self._standing_for(np.flatnonzero(is_alike[typical]))
 
     @property
     def best(self) -> Array:
@@ -64,12 +71,15 @@ class Sampled(ABC):
         exists = self.draws.exists[samples].mean(axis=0) > 0.5
         return Solution(self.consensus(self.samples[samples]), exists, samples)
 
+    def _disputed_areas(self, exists: Array) -> Array:
+        """For each row and each sample, the area of the objects that exist in just one: |A| + |B| − 2 |A ∩ B|."""
+        areas = exists * self.object_areas
+        samples = self.draws.exists.astype(float)
+        return (areas.sum(axis=1)[:, None] + samples @ self.object_areas - 2 * areas @ samples.T).clip(0)
+
     def _losses(self, labels: Array, exists: Array) -> Array:
         """Of each of some parses, against each sample."""
-        # The area of the objects that exist in just one of the two is |A| + |B| − 2 |A ∩ B|.
-        areas = exists * self.object_areas
-        disputed = areas.sum(axis=1)[:, None] + self.draws.exists @ self.object_areas - 2 * areas @ self.draws.exists.T
-        return losses(labels, self.samples, self.areas) + _OBJECT_LOSS_WEIGHT * disputed.clip(0)
+        return losses(labels, self.samples, self.areas) + _OBJECT_LOSS_WEIGHT * self._disputed_areas(exists)
 
     def solutions(self, count: int) -> tuple[list[Solution], Array]:
         """`main` and up to `count` − 1 others, and the share of samples nearest to each.

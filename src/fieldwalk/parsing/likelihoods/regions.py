@@ -29,8 +29,6 @@ _ANY_FAMILY = len(FAMILIES)
 AREA_POWER = 0.9
 PRIOR_SAMPLES = 4
 """What the prior on a variance is worth."""
-TEXTURE_WEIGHT = 0.5
-"""The features of texture are so alike that each counts for this much of one."""
 PRECISIONS = tuple(0.1 * 2.0**degree if degree else 1e-9 for degree in DEGREES)
 """Of the prior on each term of the surface, in samples. The level's prior is the picture's own distribution."""
 
@@ -141,7 +139,8 @@ def _fill_family_costs(prices: Prices, sums: Array, work: Array, costs: Array) -
     about_level = work[_ABOUT_LEVEL]
     about_surface = work[_ABOUT_SURFACE]
     stop = FEATURES if colours > 1 else stats.COLOURFULNESS
-    texture = TEXTURE_WEIGHT * _gaussian_cost(prices, COLOURS, stop, samples, about_level, prices.priors[FLAT])
+    # What makes neighbouring atoms alike also makes the features of one atom's texture move together.
+    texture = prices.independence * _gaussian_cost(prices, COLOURS, stop, samples, about_level, prices.priors[FLAT])
 
     contrast = exp((sums[stats.TOTALS + stats.ACTIVITY] + sums[stats.TOTALS + stats.ROUGHNESS]) / samples)
     log_odds = _log_odds_of_correlated(sums, contrast)

@@ -21,8 +21,8 @@ from fieldwalk.parsing.regions.model import RegionModel
 from fieldwalk.parsing.sampling import Start
 
 # What a texture pays for its textons is uncertain: the median of κ, and the standard deviation of its logarithm
-_TEXTON_PRICE = 0.08
-_TEXTON_SPREAD = 0.6
+_TEXTON_PRICE = 0.083
+_TEXTON_SPREAD = 0.35
 _PATCH_COST = 10.0  # About what a patch of texture pays to be a region of its own
 
 

@@ -59,9 +59,20 @@ def _as_links(exclusions: Array) -> Links:
 
 def without_weaker(chosen: Array, exclusions: Array, ranks: Array) -> Array:
     """The `chosen` candidates, less each that a chosen one of a higher rank excludes."""
-    clashes = exclusions[chosen[exclusions].all(axis=1)]
+    clashes = np.sort(exclusions[chosen[exclusions].all(axis=1)])  # So that a tie always goes to the later one
     kept = chosen.copy()
     kept[clashes[np.arange(len(clashes)), ranks[clashes].argmin(axis=1)]] = False
+    return kept
+
+
+def _strongest_apart(chosen: Array, exclusions: Array, ranks: Array) -> Array:
+    """Like `without_weaker`, but one stays out only if a candidate that is kept excludes it."""
+    kept = np.zeros_like(chosen)
+    left = chosen.copy()
+    while left.any():
+        kept |= without_weaker(left, exclusions, ranks)
+        left[exclusions[kept[exclusions].any(axis=1)]] = False
+        left &= ~kept
     return kept
 
 
@@ -116,7 +127,7 @@ class Scene:
         is_clear = np.zeros(len(gains), bool)
         is_clear[: self.first_point] = self.fragment_gains > 0
         self.rows = find_rows(
-            self.fragments, near, without_weaker(is_clear, self.exclusions, gains)[: self.first_point]
+            self.fragments, near, _strongest_apart(is_clear, self.exclusions, gains)[: self.first_point]
         )
 
     def _best_links(self, exists: Array) -> Links:

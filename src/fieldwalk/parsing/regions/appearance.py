@@ -78,7 +78,6 @@ class Appearance(NamedTuple):
     """The models of all of a picture's regions, in opponent colours."""
 
     families: Array
-    means: Array
     surfaces: Surfaces
     noises: list[Noise]
 
@@ -89,9 +88,8 @@ class Appearance(NamedTuple):
         surfaces = Surfaces.fit(seen, regions, where, colours.shape, _STIFFNESS[families])
         residuals, earlier = _off_the_surface(surfaces, colours, where, regions)
         members = _members(regions, len(families))
-        means = np.array([seen[own].mean(axis=0) for own in members])
         noises = [Noise.fit(residuals[own], earlier[own], family) for own, family in zip(members, families)]
-        return cls(families, means, surfaces, noises)
+        return cls(families, surfaces, noises)
 
     def costs(self, colours: Array, where: Array, regions: Array) -> Array:
         """Minus the log density of the pixels at the flat indices `where`, if they were in `regions`."""

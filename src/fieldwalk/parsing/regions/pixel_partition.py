@@ -32,15 +32,12 @@ class PixelPartition(NamedTuple):
 
     labels: Array
     appearance: Appearance
+    means: Array
+    """Each region's mean RGB."""
 
     @property
     def families(self) -> list[str]:
         return [FAMILIES[family] for family in self.appearance.families]
-
-    @property
-    def means(self) -> Array:
-        """Each region's mean RGB."""
-        return np.linalg.solve(OPPONENT, self.appearance.means.T).T
 
     def draw(self, random: np.random.Generator) -> Array:
         return synthesis(self.labels, self.appearance, random)
@@ -75,16 +72,28 @@ def _sampled_pixels(coverage: Coverage) -> Array:
     return ranks if coverage.complete else np.flatnonzero(coverage.valid)[ranks]
 
 
-def _fit(level: Level, labels: Array, families: Array) -> Appearance:
-    """Each region's model. Pixels at a border may be blends, so they count only in a region that has few others."""
+def _pixels_to_fit(level: Level, labels: Array, count: int, preferred: Array) -> tuple[Array, Array]:
+    """The flat indices and regions of a sample of the `preferred` pixels, and of others in regions that have few."""
     flat = labels.ravel()
     where = _sampled_pixels(level.coverage)
-    where = where[(level.seen & ~near_borders(labels)).ravel()[where]]
+    where = where[preferred.ravel()[where]]
     for stand_ins, enough in ((level.seen, _MIN_SAMPLED), (level.coverage.valid, 1), (True, 1)):
-        too_few = np.bincount(flat[where], minlength=len(families)) < enough
+        too_few = np.bincount(flat[where], minlength=count) < enough
         if too_few.any():
             where = np.concatenate([where[~too_few[flat[where]]], np.flatnonzero(too_few[labels] & stand_ins)])
-    return Appearance.fit(level.colours, where, flat[where].astype(np.int64), families)
+    return where, flat[where].astype(np.int64)
+
+
+def _fit(level: Level, labels: Array, families: Array) -> Appearance:
+    """Each region's model. Pixels at a border are left out, since they may be blends."""
+    where, regions = _pixels_to_fit(level, labels, len(families), level.seen & ~near_borders(labels))
+    return Appearance.fit(level.colours, where, regions, families)
+
+
+def _mean_rgb(level: Level, labels: Array, count: int) -> Array:
+    where, regions = _pixels_to_fit(level, labels, count, level.seen)
+    means = totals(regions, level.colours.reshape(-1, 3)[where], count) / np.bincount(regions)[:, None]
+    return np.linalg.solve(OPPONENT, means.T).T
 
 
 def _without_specks(labels: Array, cues: Cues) -> Array:
@@ -137,4 +146,4 @@ def to_pixels(
             labels = _without_specks(labels, cues)
             families = _families(labels, cues, family_shares)
     labels, families = _largest_first(labels, families, levels[-1].coverage)
-    return PixelPartition(labels, _fit(levels[-1], labels, families))
+    return PixelPartition(labels, _fit(levels[-1], labels, families), _mean_rgb(levels[-1], labels, len(families)))

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import splu
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import totals
 
-_CELLS = 300  # Between the knots, in a whole picture. That is about one for each atom.
+_CELLS = 400  # Between the knots, in a whole picture. That is about one for each atom.
 _MIN_SPACING = 16  # Pixels. With less, a spline would follow a small picture's noise.
 _SLOPE_RIDGE = 0.1  # In square knot spacings. A region that is thinner than that has little slope across it.
 
