@@ -17,6 +17,7 @@ import hashlib
 import pickle
 import sys
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -86,21 +87,32 @@ class _KernelCache(caching.NullCache):
     def _suffix(self) -> str:
         return f".{sources.fingerprint(self._source)[:_HASH_DIGITS]}.kernel"
 
-    def _path(self, argument_types: Any, codegen: Any) -> Path:
-        processor = codegen.magic_tuple()
+    def _path(self, argument_types: Any, processor: Any) -> Path:
         python = (sys.implementation.cache_tag, getattr(sys, "abiflags", ""))
         compiler = (numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK)
         key = repr((_describe(argument_types), processor, python, compiler))
         variant = hashlib.sha256(key.encode()).hexdigest()[:_HASH_DIGITS]
         return self._folder / f"{self._name}.{variant}{self._suffix()}"
 
+    def _load(self, sig: Any, processor: Any) -> bytes | None:
+        with suppress(OSError):  # Usually, there is no entry yet.
+            if sources.is_unchanged(self._source):
+                return _read_entry(self._path(sig, processor))
+        return None
+
+    def load_or_build(self, sig: Any, processor: Any, build: Callable[[], bytes]) -> bytes:
+        payload = self._load(sig, processor)
+        if payload is None:
+            payload = build()
+            with suppress(OSError):
+                if sources.is_unchanged(self._source):
+                    self._store(sig, processor, payload)
+        return payload
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """The compiled kernel for the argument types `sig`, or None if it has to be compiled."""
         target_context.refresh()  # Numba leaves it to the cache to load the latest extensions.
-        payload = None
-        with suppress(OSError):  # Usually, there is no entry yet.
-            if sources.is_unchanged(self._source):
-                payload = _read_entry(self._path(sig, target_context.codegen()))
+        payload = self._load(sig, target_context.codegen().magic_tuple())
         if payload is None:
             return None
         return self._serializer.rebuild(target_context, pickle.loads(payload))
@@ -111,14 +123,25 @@ class _KernelCache(caching.NullCache):
             # After an edit, there is no telling which version of a file this process imported.
             if not sources.is_unchanged(self._source) or not self._serializer.check_cachable(compiled):
                 return
-            payload = serialize.dumps(self._serializer.reduce(compiled))
-            _write_entry(self._path(sig, compiled.codegen), payload)
-            for entry in self._folder.glob(f"{self._name}.*.kernel"):
-                if not entry.name.endswith(self._suffix()):
-                    entry.unlink(missing_ok=True)
+            self._store(sig, compiled.codegen.magic_tuple(), serialize.dumps(self._serializer.reduce(compiled)))
+
+    def _store(self, sig: Any, processor: Any, payload: bytes) -> None:
+        _write_entry(self._path(sig, processor), payload)
+        for entry in self._folder.glob(f"{self._name}.*.kernel"):
+            if not entry.name.endswith(self._suffix()):
+                entry.unlink(missing_ok=True)
 
 
 def cache_on_disk(dispatcher: Any) -> None:
     """Keep a jitted function's machine code between processes, if a folder is writable and its source is readable."""
     with suppress(RuntimeError, OSError):  # Numba raises the first when it finds no folder.
         dispatcher._cache = _KernelCache(dispatcher.py_func)
+
+
+def cached_binary(dispatcher: Any, argument_types: Any, processor: Any, build: Callable[[], bytes]) -> bytes:
+    """A kernel's code for another processor, from the disk or else from `build`.
+
+    The `repr` of `processor` must cover all that the code depends on, besides the kernel's own sources.
+    """
+    cache = dispatcher._cache
+    return cache.load_or_build(argument_types, processor, build) if isinstance(cache, _KernelCache) else build()

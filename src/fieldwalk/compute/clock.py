@@ -2,9 +2,12 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 
 class Compiling:
@@ -42,6 +45,9 @@ class _CompileListener(event.Listener):
         if not self._announced:
             self._announced = True
             logging.getLogger("fieldwalk").warning("fieldwalk is compiling kernels; later runs reuse them.")
+        self.begin()
+
+    def begin(self) -> None:
         if self._depth == 0:
             self._start = time.perf_counter()
             self._seconds_at_start = Compiling.seconds
@@ -49,8 +55,10 @@ class _CompileListener(event.Listener):
 
     def on_end(self, compilation: Any) -> None:
         # Numba also sends this if Ctrl-C interrupted `on_start`, when the depth is still zero.
-        if compilation.data["dispatcher"] not in self.kernels or self._depth == 0:
-            return
+        if compilation.data["dispatcher"] in self.kernels and self._depth > 0:
+            self.end()
+
+    def end(self) -> None:
         if self._depth == 1:
             Compiling.seconds += time.perf_counter() - self._start
         self._depth -= 1
@@ -63,3 +71,14 @@ event.register("numba:compile", _LISTENER)
 def time_compilation(dispatcher: Any) -> None:
     """Count the compilations of a jitted function in `Compiling.seconds`."""
     _LISTENER.kernels.add(dispatcher)
+
+
+@contextmanager
+def counted_as_compilation() -> Iterator[None]:
+    """Count the block's time in `Compiling.seconds`. No other thread compiles meanwhile."""
+    with global_compiler_lock:
+        _LISTENER.begin()
+        try:
+            yield
+        finally:
+            _LISTENER.end()

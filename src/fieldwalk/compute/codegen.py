@@ -98,7 +98,9 @@ def as_vector(context: Any, builder: Any, value: Any, value_type: Any, vector_ty
     """`value` if it is a vector already, or else the scalar converted to `vector_type.dtype` and broadcast."""
     if isinstance(value_type, Vector):
         return value
-    return broadcast(builder, context.cast(builder, value, value_type, vector_type.dtype))
+    scalar = context.cast(builder, value, value_type, vector_type.dtype)
+    holds_one_lane = context.get_value_type(vector_type) == scalar.type  # As a thread of a GPU does
+    return scalar if holds_one_lane else broadcast(builder, scalar)
 
 
 def spill(builder: Any, vector: Any) -> Any:

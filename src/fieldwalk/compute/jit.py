@@ -67,4 +67,5 @@ def generic(default: Callable[..., Any]) -> Any:
     # Not strict: the versions name their parameters, and `choose` does not.
     overload(default, strict=False, jit_options=_INLINE_OPTIONS)(choose)
     default.register = register  # type: ignore[attr-defined]
+    default.choose = choose  # type: ignore[attr-defined]
     return default

@@ -49,7 +49,7 @@ _COUNTER_SPACING = 16
 _TAKEN = 0  # Tasks handed out
 _DONE = _COUNTER_SPACING  # Tasks finished
 _STOP = 2 * _COUNTER_SPACING  # Not zero once the call is abandoned
-_COUNTERS_LENGTH = 3 * _COUNTER_SPACING
+COUNTERS_LENGTH = 3 * _COUNTER_SPACING
 
 # Work is in rough nanoseconds.
 _MIN_SHARED_WORK = 1e5  # Less than this is not worth waking a thread for.
@@ -155,7 +155,7 @@ class _SharedCall:
     def __init__(self, kernel: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._kernel = kernel
         self._args = args
-        self._task_counters = np.zeros(_COUNTERS_LENGTH, np.int64)
+        self._task_counters = np.zeros(COUNTERS_LENGTH, np.int64)
         self.errors: list[BaseException] = []
 
     def work(self, worker: int) -> None:

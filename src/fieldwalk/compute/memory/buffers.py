@@ -66,9 +66,11 @@ def _emit_advance(context: Any, builder: Any, vectors: Any, count: Any) -> Any:
     return builder.insert_value(vectors, advanced, _POINTER) if CHECK_BOUNDS else advanced
 
 
-def _define_operator(operation: Any, signature: Any, emit: Any) -> None:
+def define_operator(operation: Any, signature: Any, emit: Any) -> None:
+    """Define an operator for the type of the signature's first argument."""
+
     def signature_for(argument_types: tuple[Any, ...]) -> Any:
-        return signature if argument_types[0] == BUFFER else None
+        return signature if argument_types[0] == signature.args[0] else None
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(context, builder, *args)
@@ -77,9 +79,9 @@ def _define_operator(operation: Any, signature: Any, emit: Any) -> None:
     lower_builtin(operation, *signature.args)(lower)
 
 
-_define_operator(operator.getitem, FLOATS(BUFFER, types.intp), emit_load)
-_define_operator(operator.setitem, types.void(BUFFER, types.intp, FLOATS), emit_store)
-_define_operator(operator.add, BUFFER(BUFFER, types.intp), _emit_advance)
+define_operator(operator.getitem, FLOATS(BUFFER, types.intp), emit_load)
+define_operator(operator.setitem, types.void(BUFFER, types.intp, FLOATS), emit_store)
+define_operator(operator.add, BUFFER(BUFFER, types.intp), _emit_advance)
 
 
 @intrinsic
