@@ -271,6 +271,12 @@ def _choose_labels(
 
 
 @inline
+def belief_error(n_edges: Lanes, message_roundings: int) -> Lanes:
+    """A bound on the relative error of a site's belief, and of the messages that are made from it."""
+    return (_ROUNDINGS_PER_EDGE * n_edges + (message_roundings + _ROUNDINGS_PER_SITE)) * _UNIT_ROUNDOFF
+
+
+@inline
 def _send_messages(
     field: Field,
     layout: MessageLayout,
@@ -294,8 +300,7 @@ def _send_messages(
     stop_link = layout.first_links[batch + 1]
     links_ahead = _prefetch_distance(n_labels, forward) * (stop_link - first_link)
 
-    n_roundings = _ROUNDINGS_PER_EDGE * (n_earlier + n_later) + (job.message_roundings + _ROUNDINGS_PER_SITE)
-    relative_error = n_roundings * _UNIT_ROUNDOFF
+    relative_error = belief_error(n_earlier + n_later, job.message_roundings)
     if job.gamma == TRWS_GAMMA:
         n_chains = maximum(maximum(n_earlier, n_later), 1.0)
         gamma = (1.0 - relative_error) / n_chains
@@ -326,12 +331,17 @@ def _send_messages(
 
 
 @inline
-def _run_task(
-    task_counters: Array, field: Field, layout: MessageLayout, job: Job, task: int, pass_number: int, workspace: Buffer
+def run_task(
+    task_counters: Array,
+    field: Field,
+    layout: MessageLayout,
+    job: Job,
+    task: int,
+    forward: bool,
+    is_last: bool,
+    workspace: Buffer,
 ) -> None:
     """A task's batches in one pass. A backward pass takes them in reverse."""
-    forward = pass_number % 2 == 0
-    is_last = pass_number == job.stop_pass - 1
     first_batch = layout.schedule.tasks[task]
     stop_batch = layout.schedule.tasks[task + 1]
     bound = 0.0
@@ -373,7 +383,8 @@ def run_passes(task_counters: Array, worker: int, field: Field, layout: MessageL
                     return
                 task = phases[phase] + ticket - n_earlier_tasks
                 for own_pass in range(pass_number, pass_number + n_passes):
-                    _run_task(task_counters, field, layout, job, task, own_pass, workspace)
+                    is_last = own_pass == job.stop_pass - 1
+                    run_task(task_counters, field, layout, job, task, own_pass % 2 == 0, is_last, workspace)
                 ticket = next_task(task_counters)
             n_earlier_tasks += n_tasks
         first_step = 1 if goes_on else 0

@@ -71,6 +71,24 @@ def message_bytes(model: Model) -> float:
     return live_bytes + numbering_bytes + _workspace_bytes(model.n_labels, max_degree(model))
 
 
+def max_message(model: Model) -> float:
+    """The value at which messages are capped, or `inf` if none can reach it."""
+    cap = _MAX_MESSAGE * ordinary_cost(model)
+    return cap if model.max_edge_range > cap else inf
+
+
+def message_roundings(model: Model) -> int:
+    """How many roundings the computation of a message can involve."""
+    cost = model.field.cost
+    return _MESSAGE_ROUNDINGS + (cost.radius if isinstance(cost, LinearCost) else 0)
+
+
+def lower_bound(model: Model, shares: Array) -> float:
+    """The bound on the field's energy, from the tasks' `shares` of it in one pass of TRW-S."""
+    rounding = SUM_ROUNDING * (abs(shares).sum() + abs(model.floor))
+    return float(model.floor + shares.sum() - rounding)
+
+
 class Messages:
     """The messages of a model, which start at zero. The method is TRW-S unless a fixed `gamma` is given."""
 
@@ -87,11 +105,7 @@ class Messages:
         """Whether a pass may be slow to stop, since it looks at the clock only between batches."""
         self._unary = self._batch_unary()
 
-        max_message = _MAX_MESSAGE * ordinary_cost(model)
-        self._max_message = max_message if model.max_edge_range > max_message else inf
-        self._message_roundings = _MESSAGE_ROUNDINGS
-        if isinstance(model.field.cost, LinearCost):
-            self._message_roundings += model.field.cost.radius
+        self._max_message = max_message(model)
 
         max_parallel_tasks = int(np.diff(layout.schedule.phases).max())
         max_workspaces = max(_MAX_SHARED_WORKSPACE_BYTES // _workspace_bytes(model.n_labels, layout.schedule.degree), 1)
@@ -130,12 +144,24 @@ class Messages:
         With a `tolerance`, it also finds the labels whose beliefs are within that of a site's lowest, for each unit of
         the weight of the site's edges.
         """
+        job = self.job(passes, with_labels, tolerance)
+        finished = self.pool.run(
+            run_passes, self.model.field, self.layout, job, work=self.effort * passes, tasks=self._n_workers
+        )
+        if not finished:
+            return None
+        self.passes += passes
+        bound = lower_bound(self.model, job.task_bounds) if self.gamma == TRWS_GAMMA else -inf
+        return Beliefs(job.labels, bound, job.label_sets)
+
+    def job(self, passes: int, with_labels: bool = True, tolerance: float | None = None) -> Job:
+        """The kernel's argument for the passes that `advance` would make."""
         site_mask = self.model.site_mask
-        job = Job(
+        return Job(
             unary=self._unary,
             gamma=float(self.gamma),
             max_message=self._max_message,
-            message_roundings=self._message_roundings,
+            message_roundings=message_roundings(self.model),
             first_pass=self.passes,
             stop_pass=self.passes + passes,
             labels=site_mask.copy() if with_labels else site_mask[:0],
@@ -145,17 +171,3 @@ class Messages:
             workspaces=self._workspaces,
             offsets=self._offsets,
         )
-        finished = self.pool.run(
-            run_passes, self.model.field, self.layout, job, work=self.effort * passes, tasks=self._n_workers
-        )
-        if not finished:
-            return None
-        self.passes += passes
-        return Beliefs(job.labels, self._lower_bound(job.task_bounds), job.label_sets)
-
-    def _lower_bound(self, task_bounds: Array) -> float:
-        if self.gamma != TRWS_GAMMA:
-            return -inf
-        floor = self.model.floor
-        rounding = SUM_ROUNDING * (abs(task_bounds).sum() + abs(floor))
-        return float(floor + task_bounds.sum() - rounding)

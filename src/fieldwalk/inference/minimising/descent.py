@@ -1,8 +1,11 @@
 """The deterministic methods, each run to its own stopping rule. Each `run_…` function returns why it stopped."""
 
+from __future__ import annotations
+
 from functools import partial
 from itertools import combinations
 from math import inf
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +18,9 @@ from fieldwalk.solvers.exact import Exact
 from fieldwalk.solvers.flips import Flips
 from fieldwalk.solvers.message_passes import TRWS_GAMMA
 from fieldwalk.solvers.messages import Beliefs, Messages
+
+if TYPE_CHECKING:
+    from fieldwalk.solvers.device_messages import DeviceMessages
 
 _DEFAULT_MAX_PASSES = 2000
 # Message passing has converged if, between two checks, it gains this share of the excess energy or less. The checks
@@ -30,7 +36,9 @@ def ensure_labelling(search: Search) -> None:
         search.offer(winner_takes_all(search.model))
 
 
-def pass_messages(search: Search, messages: Messages, passes: int, tolerance: float | None = None) -> Beliefs | None:
+def pass_messages(
+    search: Search, messages: Messages | DeviceMessages, passes: int, tolerance: float | None = None
+) -> Beliefs | None:
     """Make passes within the search's limits, record their labelling and bound, and return what they suggest."""
     passes = int(min(passes, search.max_sweeps - search.sweeps))
     if not passes:
@@ -47,11 +55,16 @@ def pass_messages(search: Search, messages: Messages, passes: int, tolerance: fl
 
 
 def run_messages(search: Search, method: str) -> str:
-    """TRW-S or belief propagation, until a third more passes gain next to nothing."""
+    """TRW-S or belief propagation."""
     model = search.model
     # "trbp" sees a site as on one chain for each two of its edges.
     gamma = {"trws": TRWS_GAMMA, "bp": 1.0, "trbp": min(2 / model.degree, 1.0)}[method]
     messages = search.in_time(Messages, model, search.pool, gamma)
+    return pass_until_converged(search, messages, has_bound=method == "trws")
+
+
+def pass_until_converged(search: Search, messages: Messages | DeviceMessages, has_bound: bool, stride: int = 2) -> str:
+    """Pass messages until a third more passes gain next to nothing. Take labels after each `stride`, which is even."""
     if search.max_sweeps == inf:
         search.max_sweeps = _DEFAULT_MAX_PASSES
 
@@ -59,12 +72,12 @@ def run_messages(search: Search, method: str) -> str:
     checked_energy = inf
     checked_bound = -inf
     while not (stopped := search.stop_reason()):
-        pass_messages(search, messages, passes=2 if messages.passes else 1)  # Each call ends on a forward pass.
+        pass_messages(search, messages, passes=stride if messages.passes else 1)  # Each call ends on a forward pass.
         if search.gap <= CLOSED_GAP * search.excess and search.energy == checked_energy:
             return "gap"
         if messages.passes >= next_check:
             gain = checked_energy - search.energy
-            if method == "trws":
+            if has_bound:
                 gain += search.bound - checked_bound
             if gain <= _MIN_RELATIVE_GAIN * search.excess:
                 return "converged"

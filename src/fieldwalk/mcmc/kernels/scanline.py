@@ -129,6 +129,23 @@ def _sweeps(
     await_tasks(task_counters, phase_start)
 
 
+def choose_semirings(model: Model, move: Move, temperatures: Array) -> list[Semiring]:
+    """The fastest exact semiring for each run of consecutive temperatures that can share one."""
+    with np.errstate(divide="ignore", over="ignore"):
+        betas = np.clip(1 / (log(2) * temperatures), MIN_BETA, _MAX_BETA)
+        edge_bits = betas * model.max_edge_range
+    # A block of one site passes no messages, so an underflow has nothing later to spoil.
+    needs_logarithms = (edge_bits > MAX_SUM_PRODUCT_BITS) & (move.max_block > 1)
+    classes = (MinSum, LogSumExp, SumProduct)
+    choices = np.where(needs_logarithms, classes.index(LogSumExp), classes.index(SumProduct))
+    choices[temperatures == 0] = classes.index(MinSum)
+    changes = np.flatnonzero(choices[1:] != choices[:-1]) + 1
+    return [
+        classes[choices[start]](betas[start:stop].astype(np.float32))
+        for start, stop in pairwise([0, *changes, len(betas)])
+    ]
+
+
 class Scanline:
     """The `Kernel` that makes `move` on the chains of `model`."""
 
@@ -151,7 +168,7 @@ class Scanline:
         workspace = _Workspace(scratch, scratch.view(np.uint64), np.zeros(max_tasks))
         energies = np.empty(len(temperatures))
         finished = 0
-        for semiring in self._semirings(temperatures):
+        for semiring in choose_semirings(self.model, self.move, temperatures):
             n_sweeps = len(semiring.betas)
             stop = finished + n_sweeps
             recorder = state.recorder(energies[finished:stop])
@@ -165,22 +182,6 @@ class Scanline:
                 break
         self._free_scratch.append(scratch)
         return energies[:finished]
-
-    def _semirings(self, temperatures: Array) -> list[Semiring]:
-        """The fastest exact semiring for each run of consecutive temperatures that can share one."""
-        with np.errstate(divide="ignore", over="ignore"):
-            betas = np.clip(1 / (log(2) * temperatures), MIN_BETA, _MAX_BETA)
-            edge_bits = betas * self.model.max_edge_range
-        # A block of one site passes no messages, so an underflow has nothing later to spoil.
-        needs_logarithms = (edge_bits > MAX_SUM_PRODUCT_BITS) & (self.move.max_block > 1)
-        classes = (MinSum, LogSumExp, SumProduct)
-        choices = np.where(needs_logarithms, classes.index(LogSumExp), classes.index(SumProduct))
-        choices[temperatures == 0] = classes.index(MinSum)
-        changes = np.flatnonzero(choices[1:] != choices[:-1]) + 1
-        return [
-            classes[choices[start]](betas[start:stop].astype(np.float32))
-            for start, stop in pairwise([0, *changes, len(betas)])
-        ]
 
     def _take_scratch(self, n_workers: int) -> Array:
         """Scratch space for one call. Several chains may be advancing at once, and `list.pop` is atomic."""

@@ -39,11 +39,11 @@ class QuadraticCost(NamedTuple):
 
 
 @generic
-def _uncapped_cost(cost: Cost, difference: Lanes) -> Lanes:
+def uncapped_cost(cost: Cost, difference: Lanes) -> Lanes:
     return absolute(difference)
 
 
-@_uncapped_cost.register(QuadraticCost)
+@uncapped_cost.register(QuadraticCost)
 def _uncapped_quadratic_cost(cost: Cost, difference: Lanes) -> Lanes:
     return difference * difference
 
@@ -63,7 +63,7 @@ def _add_row(
     min_cost = floats(inf)
     difference = other  # other − a
     for a in range(cost.size):
-        value = (costs[a] - shift) + link.weight * minimum(_uncapped_cost(cost, difference), cap)
+        value = (costs[a] - shift) + link.weight * minimum(uncapped_cost(cost, difference), cap)
         out[a] = value
         min_cost = minimum(value, min_cost)
         difference -= 1.0

@@ -60,7 +60,7 @@ def _least_term(cost: TableCost, weight: float, table: int) -> float:
 
 
 @inline
-def _locate_rows(cost: TableCost, link: Link) -> tuple[Ints, Lanes, Lanes]:
+def locate_rows(cost: TableCost, link: Link) -> tuple[Ints, Lanes, Lanes]:
     """Each lane's first row of `cost.rows`, the weight that multiplies its rows, and a ceiling on the products.
 
     The ceiling turns `inf` into `FORBIDDEN`. Where the weight is zero, it turns the NaN from 0 · inf into 0.
@@ -75,7 +75,7 @@ def _locate_rows(cost: TableCost, link: Link) -> tuple[Ints, Lanes, Lanes]:
 def _add_row(
     cost: TableCost, link: Link, other: Lanes, costs: Buffer, shift: Lanes, out: Buffer, workspace: Buffer
 ) -> Lanes:
-    first_row, weight, ceiling = _locate_rows(cost, link)
+    first_row, weight, ceiling = locate_rows(cost, link)
     row = workspace
     read_rows(cost.rows, first_row + ints(other), row)
     min_cost = floats(inf)
@@ -89,7 +89,7 @@ def _add_row(
 @min_message.register(TableCost)
 def _min_message(cost: TableCost, link: Link, costs: Buffer, min_cost: Lanes, out: Buffer, workspace: Buffer) -> None:
     """As the default, with a faster path for when all lanes read one table, whose entries then need no gathering."""
-    first_row, weight, ceiling = _locate_rows(cost, link)
+    first_row, weight, ceiling = locate_rows(cost, link)
     common_first_row = lane(first_row, 0)
     tables_differ = any_lane((first_row ^ common_first_row) > 0)  # Lanes have no `!=`.
     if tables_differ:
