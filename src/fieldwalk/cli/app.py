@@ -26,6 +26,7 @@ from fieldwalk.cli.multicut import multicut
 from fieldwalk.cli.photographs import parse, reconstruct, segment
 from fieldwalk.cli.smooth import smooth
 from fieldwalk.cli.stereo import stereo
+from fieldwalk.compute.device_names import require_cpu
 
 _IMAGE_COMMANDS: dict[Command, str] = {
     stereo: ".tif",
@@ -70,6 +71,7 @@ def _dispatch(function: Command, job: Job, arguments: dict[str, Any]) -> dict[st
     if function in _IMAGE_COMMANDS:
         from fieldwalk.batch.files import is_many
 
+        require_cpu(arguments.get("device", "cpu"), function.__name__.replace("_", "-"))  # None has a GPU form.
         first_input = next(iter(arguments.values()))
         if is_many(first_input):
             from fieldwalk.cli.many import carry_out_many

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fieldwalk.cli.images import Labels, Mask, Spacing
-from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.cli.job import Device, Job, Outcome, numbers
 from fieldwalk.cli.smooth import BatchAxis, LabelAxis, Probabilities, Scale, Tiled
 from fieldwalk.io.suffixes import EXACT, LABELS
 
@@ -32,6 +32,7 @@ def dense_crf(
     spacing: Spacing = None,
     probabilities: Probabilities = None,
     tiled: Tiled = False,
+    device: Device = "cpu",
 ) -> Outcome:
     """Refine probabilities with a fully connected CRF, at pydensecrf's settings."""
     from fieldwalk.cli.classified import Classified, Reading, in_command_terms

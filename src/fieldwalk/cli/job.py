@@ -16,6 +16,8 @@ _MANY = "Folders, globs and tiled rasters"
 IN_THIS_PROCESS = 0
 """The `workers` of a job that already runs on a worker."""
 
+Device = Annotated[str, Option(hidden=True)]
+
 
 @dataclass
 class Job:

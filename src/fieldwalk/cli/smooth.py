@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import fieldwalk as fw
 from fieldwalk.cli.images import Confidence, Labels, Mask, Spacing
-from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.cli.job import Device, Job, Outcome, numbers
 from fieldwalk.io.suffixes import EXACT, LABELS, QUANTITIES
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def smooth(
     confidence: Confidence = None,
     probabilities: Probabilities = None,
     tiled: Tiled = False,
+    device: Device = "cpu",
 ) -> Outcome:
     """Clean a classifier's noisy map."""
     from fieldwalk.cli.classified import Classified, Reading, in_command_terms

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import fieldwalk as fw
 from fieldwalk.cli.images import ChannelAxis, Confidence, Mask
-from fieldwalk.cli.job import Job, Outcome, numbers
+from fieldwalk.cli.job import Device, Job, Outcome, numbers
 from fieldwalk.io.atomic import suffix_of
 from fieldwalk.io.suffixes import POINT_CLOUDS, QUANTITIES
 
@@ -30,6 +30,7 @@ def stereo(
     calibration: Annotated[Path | None, Option(help="A Middlebury calib.txt, for --depth and --points.")] = None,
     focal_length: Annotated[float | None, Option(help="In pixels. With --baseline, in place of --calibration.")] = None,
     baseline: Annotated[float | None, Option(help="The distance between the cameras.")] = None,
+    device: Device = "cpu",
 ) -> Outcome:
     """Find the disparity of each pixel of the left image, and its depth."""
     import numpy as np

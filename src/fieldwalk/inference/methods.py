@@ -1,10 +1,13 @@
 """The methods of `minimize` and `sample`: what each supports, and how its kernel or elimination is set up."""
 
+from __future__ import annotations
+
 from math import inf
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from fieldwalk.compute.device_names import wants_gpu
 from fieldwalk.compute.run import Run
 from fieldwalk.compute.workers import WorkerPool
 from fieldwalk.mcmc.contract import Kernel
@@ -18,6 +21,9 @@ from fieldwalk.models.model import Model
 from fieldwalk.models.scale import ordinary_cost_range
 from fieldwalk.solvers.exact import ENTRY_WORK, MAX_ENTRIES, Exact
 
+if TYPE_CHECKING:
+    from fieldwalk.inference.on_gpu import OnGpu
+
 
 class Support(NamedTuple):
     """What one method can do."""
@@ -30,24 +36,26 @@ class Support(NamedTuple):
     label_costs: bool = False
     """Whether it honours label costs. Even then, it does so only in `minimize` and on a pairwise model."""
     potts_only: bool = False
+    gpu: bool = False
+    """Whether it has a GPU form, which takes pairwise models without label costs."""
 
 
 _BOTH = ("minimize", "sample")
 _MINIMIZE = ("minimize",)
 
 SUPPORT = {
-    "auto": Support("auto", _BOTH, higher_order=True, label_costs=True),
-    "gibbs": Support("sampler", _BOTH, higher_order=True),
-    "suwa-todo": Support("sampler", _BOTH, higher_order=True),
-    "scanline-gibbs": Support("sampler", _BOTH, higher_order=True),
-    "scanline": Support("sampler", _BOTH, higher_order=True),
+    "auto": Support("auto", _BOTH, higher_order=True, label_costs=True, gpu=True),
+    "gibbs": Support("sampler", _BOTH, higher_order=True, gpu=True),
+    "suwa-todo": Support("sampler", _BOTH, higher_order=True, gpu=True),
+    "scanline-gibbs": Support("sampler", _BOTH, higher_order=True, gpu=True),
+    "scanline": Support("sampler", _BOTH, higher_order=True, gpu=True),
     "swendsen-wang": Support("sampler", _BOTH, higher_order=False, potts_only=True),
     "sw-cuts": Support("sampler", _BOTH, higher_order=True),
     "sw-cuts-metropolis": Support("sampler", _BOTH, higher_order=True),
     "blocks": Support("sampler", _BOTH, higher_order=True),
     "tempering": Support("sampler", _BOTH, higher_order=True),
     "population": Support("sampler", _MINIMIZE, higher_order=True),
-    "trws": Support("solver", _MINIMIZE, higher_order=False),
+    "trws": Support("solver", _MINIMIZE, higher_order=False, gpu=True),
     "bp": Support("solver", _MINIMIZE, higher_order=False),
     "trbp": Support("solver", _MINIMIZE, higher_order=False),
     "subgradient": Support("solver", _MINIMIZE, higher_order=True),
@@ -115,6 +123,20 @@ def check_method(model: Model, method: str, call: str) -> None:
         raise ValueError(f'"{method}" needs a Potts cost and no negative weights; "sw-cuts" takes any model')
     if not support.higher_order and not model.is_pairwise:
         raise ValueError(f'method {method!r} needs a pairwise model; for higher-order factors use "auto" or "exact"')
+
+
+def choose_gpu(model: Model, method: str, call: str, device: str) -> OnGpu | None:
+    """The GPU's methods, or None for the CPU. It is an error if a GPU cannot do the job, or there is none."""
+    if not wants_gpu(device):
+        return None
+    if not SUPPORT[method].gpu:
+        with_gpu_forms = ", ".join(name for name in METHODS[call] if SUPPORT[name].gpu)
+        raise ValueError(f'method {method!r} has no GPU form; use device="cpu", or choose from {with_gpu_forms}')
+    if not model.is_pairwise or model.label_costs is not None:
+        raise ValueError('a model with higher-order factors or label costs has no GPU form; use device="cpu"')
+    from fieldwalk.inference.on_gpu import OnGpu  # So that a call on the CPU loads none of the GPU's kernels
+
+    return OnGpu()
 
 
 def make_sampler(model: Model, method: str, ratios: np.ndarray | None = None, pool: WorkerPool | None = None) -> Kernel:

@@ -5,13 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.deadline import OutOfTime
+from fieldwalk.compute.device_names import require_cpu
 from fieldwalk.compute.punctuality import punctual
 from fieldwalk.compute.run import Run
-from fieldwalk.inference.methods import SOLVERS, check_method, exact_if_cheap, exact_or_refuse, is_small, make_sampler
+from fieldwalk.inference.methods import (
+    SOLVERS,
+    check_method,
+    choose_gpu,
+    exact_if_cheap,
+    exact_or_refuse,
+    is_small,
+    make_sampler,
+)
 from fieldwalk.inference.minimising.annealing import Geometric, Temperatures, anneal, check_schedule
 from fieldwalk.inference.minimising.budget import (
     CHEAP_ELIMINATION_WORK,
@@ -44,6 +53,9 @@ from fieldwalk.models.checks import whole_number
 from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
 
+if TYPE_CHECKING:
+    from fieldwalk.inference.on_gpu import OnGpu
+
 _DETERMINISTIC_METHODS: dict[str, Callable[[Search], str]] = {
     "trws": partial(run_messages, method="trws"),
     "bp": partial(run_messages, method="bp"),
@@ -72,6 +84,7 @@ def minimize(
     seed: Any = 0,
     threads: int | None = None,
     progress: bool = False,
+    device: str = "cpu",
 ) -> Solution:
     """Find a labelling of low energy, and with some methods a bound on how much lower any could be.
 
@@ -128,6 +141,7 @@ def minimize(
     ([0, 0, 0], 1.0, 'optimal')
     """
     if isinstance(model, CandidateGrid):
+        require_cpu(device, "a CandidateGrid")
         with Run("minimising", time_limit, seed, threads, progress) as run:
             return minimize_candidates(model, method, init, schedule, max_sweeps, run)
     if method == "auto" and schedule is not None:
@@ -136,21 +150,24 @@ def minimize(
     if schedule is not None and method in SOLVERS:
         raise ValueError(f'method {method!r} has no temperature, so it takes no schedule; "scanline" does')
     temperatures = check_schedule(schedule)
+    gpu = choose_gpu(model, method, "minimize", device)
     with Run("minimising", time_limit, seed, threads, progress) as run, punctual(run):
         if max_sweeps is not None:
             max_sweeps = whole_number(max_sweeps, "max_sweeps", 0)
         search = Search(model, run, max_sweeps)
         try:
-            stopped = _run_method(search, method, init, temperatures)
+            stopped = _run_method(search, method, init, temperatures, gpu)
         except OutOfTime:
             ensure_labelling(search)
             stopped = "time_limit"
         return search.solution(stopped)
 
 
-def _run_method(search: Search, method: str, init: Init, temperatures: Geometric | Array) -> str:
+def _run_method(search: Search, method: str, init: Init, temperatures: Geometric | Array, gpu: OnGpu | None) -> str:
     """Give the search its start, run the method, and say why it stopped."""
     model = search.model
+    if gpu and method == "auto" and init is None:
+        init = "wta"
     # The hybrid gets its first labelling from messages.
     if init is None and (method != "auto" or not model.is_pairwise):
         init = "wta" if method in _IGNORE_THEIR_START else "wts"
@@ -164,6 +181,8 @@ def _run_method(search: Search, method: str, init: Init, temperatures: Geometric
         search.offer(model.site_mask)
         search.proved_optimal = True
         return "optimal"
+    if gpu:
+        return gpu.minimize(search, method, temperatures)
     if method == "exact":
         return run_elimination(search, search.in_time(exact_or_refuse, model, search.pool))
     if method == "auto":

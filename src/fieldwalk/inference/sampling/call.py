@@ -5,13 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.deadline import OutOfTime
 from fieldwalk.compute.punctuality import punctual, unless_overdue
 from fieldwalk.compute.run import Run
-from fieldwalk.inference.methods import check_method, exact_if_cheap, exact_or_refuse
+from fieldwalk.inference.methods import check_method, choose_gpu, exact_if_cheap, exact_or_refuse
 from fieldwalk.inference.sampling.auto_sampler import choose_sampler
 from fieldwalk.inference.sampling.ensemble import Ensemble
 from fieldwalk.inference.sampling.exact import exact_posterior
@@ -26,6 +26,9 @@ from fieldwalk.models.footprint import chains_bytes, check_room
 from fieldwalk.models.model import Model
 from fieldwalk.solvers.cuts import cycle_bytes
 from fieldwalk.solvers.exact import Exact
+
+if TYPE_CHECKING:
+    from fieldwalk.inference.on_gpu import OnGpu
 
 # What "auto" may spend on elimination before it prefers a sampler: this effort, or this share of a time limit.
 _EXACT_EFFORT = 2e9
@@ -52,6 +55,7 @@ def sample(
     seed: Any = 0,
     threads: int | None = None,
     progress: bool = False,
+    device: str = "cpu",
 ) -> Posterior:
     """Estimate the marginals of p(x) ∝ exp(−E(x) / temperature).
 
@@ -138,11 +142,12 @@ def sample(
         raise ValueError(f"cannot keep {keep} draws from {sweeps} sweeps")
     if moves and method == "exact":
         raise ValueError('"exact" runs no chain, so it takes no moves')
+    gpu = choose_gpu(model, method, "sample", device)
     check_room(model, _bytes_needed(model, chains, keep), "this sampling run")
     temperature = float(temperature)
 
     with Run("sampling", time_limit, seed, threads, progress) as run, punctual(run):
-        if method == "exact" or (method == "auto" and not moves):
+        if method == "exact" or (method == "auto" and not moves and not gpu):
             solved = _solve(model, method, temperature, chains, sweeps, keep, run)
             if solved is not None:
                 return solved
@@ -153,7 +158,7 @@ def sample(
         reserve_time_for_result(run, model, chains, keep)
         modes = Modes(model, temperature, run, with_jumps=method == "auto")
         try:
-            ensemble = unless_overdue(run, _set_up, modes, method, init, chains, moves)
+            ensemble = unless_overdue(run, _set_up, modes, method, init, chains, moves, gpu)
         except OutOfTime:
             posterior = unsampled_posterior(model, temperature, chains, run, use_unary)
             problems = ["time ran out before the first sweep"]
@@ -183,15 +188,16 @@ def _solve(
     return None if exact is None else exact_posterior(exact, temperature, chains, sweeps, keep, run)
 
 
-def _set_up(modes: Modes, method: str, init: Init, chains: int, moves: Sequence[Jump]) -> Ensemble:
+def _set_up(modes: Modes, method: str, init: Init, chains: int, moves: Sequence[Jump], gpu: OnGpu | None) -> Ensemble:
     """Start the chains in different modes, and choose their kernel."""
     model = modes.model
     run = modes.run
+    sampler = gpu.sampler(model, method) if gpu else None  # First, since it refuses a job that is too large.
     starts = _starts(model, init, chains, run)
     modes.search(starts, n_held=0 if init is None else chains)
     if run.overdue():
         raise OutOfTime
-    sampler = choose_sampler(model, method, starts, modes, run)
+    sampler = sampler or choose_sampler(model, method, starts, modes, run)
     if moves:
         sampler = WithJumps(model, sampler, moves)
     return Ensemble(model, modes.attach(sampler), starts, n_counted=chains, run=run)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fieldwalk.compute.device_names import require_cpu
 from fieldwalk.compute.run import Run
 from fieldwalk.models.pairwise import Pairwise
 from fieldwalk.tasks.smooth.in_memory import InMemory
@@ -41,6 +42,7 @@ def smooth(
     threads: int | None = None,
     time_limit: float | None = None,
     progress: bool = False,
+    device: str = "cpu",
 ) -> Smoothed:
     """Turn a per-pixel classification, in 2D or 3D, into a clean map. Give one of the first three arguments.
 
@@ -110,6 +112,7 @@ def smooth(
     >>> bool((result.labels == truth).mean() > 0.98)
     True
     """
+    require_cpu(device, "smooth")
     forms = {"probabilities": probabilities, "logits": logits, "labels": labels}
     given = [kind for kind, scores in forms.items() if scores is not None]
     if len(given) != 1:

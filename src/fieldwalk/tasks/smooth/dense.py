@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fieldwalk.compute.device_names import require_cpu
 from fieldwalk.compute.run import Run
 from fieldwalk.tasks.smooth.dense_terms import FEWER_ITERATIONS, checked_terms, dense_pictures
 from fieldwalk.tasks.smooth.reader import Inputs
@@ -27,6 +28,7 @@ def dense_crf(
     threads: int | None = None,
     time_limit: float | None = None,
     progress: bool = False,
+    device: str = "cpu",
 ) -> Any:
     """Mean-field inference in a fully connected CRF, with Potts compatibility and symmetric normalisation.
 
@@ -65,6 +67,7 @@ def dense_crf(
     >>> (fw.dense_crf(probability, guide)[0] > 0.5).tolist()
     [False, False, False, True, True, True]
     """
+    require_cpu(device, "dense_crf")
     terms = checked_terms(smoothness, None if guide is None else appearance, iterations)
     with Run("dense CRF", time_limit, 0, threads, progress) as run:
         given = Inputs(probabilities, guide, mask)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
+from fieldwalk.compute.device_names import require_cpu
 from fieldwalk.compute.run import Run
 from fieldwalk.models.checks import check_memory, whole_number
 from fieldwalk.tasks.deadline import finest_in_time, reduced_answer
@@ -39,6 +40,7 @@ def stereo(
     threads: int | None = None,
     time_limit: float | None = None,
     progress: bool = False,
+    device: str = "cpu",
 ) -> Stereo:
     """The disparity of each pixel of `left`, to a fraction of a pixel, and how sure it is.
 
@@ -87,6 +89,7 @@ def stereo(
     >>> round(float(np.median(result.disparity)))
     3
     """
+    require_cpu(device, "stereo")
     with Run("matching", time_limit, seed, threads, progress) as run:
         left_picture, right_picture = read_pair(left, right, mask, channel_axis)
         valid = left_picture.valid
