@@ -35,3 +35,15 @@ def data():
 @pytest.fixture
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def gpu():
+    """The GPU that device="cuda" uses."""
+    from fieldwalk.compute.device_names import DeviceError
+    from fieldwalk.compute.devices import open_gpu
+
+    try:
+        return open_gpu()
+    except DeviceError as error:
+        pytest.skip(str(error))

@@ -164,3 +164,26 @@ def random_grid(rng, shape=(40, 70), size=5, pairwise=None, **options):
     truth = ndimage.gaussian_filter(rng.normal(size=(size, *shape)), [0] + [3] * len(shape)).argmax(0)
     unary = rng.uniform(0, 3, (*shape, size)) + (truth[..., None] != np.arange(size))
     return fw.Grid(unary, fw.Potts(1.0) if pairwise is None else pairwise, **options)
+
+
+def trws_bounds(plain, ranks, n_passes):
+    """The bound of each pass of TRW-S that visits sites by rising rank, and then by falling rank, in turn."""
+    unary = {sites[0]: table for sites, table in plain.factors if len(sites) == 1}
+    tables = {sites: table for sites, table in plain.factors if len(sites) == 2}
+    messages = {frozenset(pair): np.zeros(plain.sizes[0]) for pair in tables}
+    tables |= {(second, first): table.T for (first, second), table in tables.items()}
+    bounds = np.zeros(n_passes)
+    for number in range(n_passes):
+        order = ranks * (-1) ** number
+        for site in np.argsort(order):
+            others = [other for first, other in tables if first == site]
+            ahead = [other for other in others if order[other] > order[site]]
+            belief = unary[site] + sum(messages[frozenset((site, other))] for other in others)
+            bounds[number] += belief.min()
+            share = (belief - belief.min()) / max(len(ahead), len(others) - len(ahead), 1)
+            for other in ahead:
+                edge = frozenset((site, other))
+                message = ((share - messages[edge])[:, None] + tables[site, other]).min(axis=0)
+                bounds[number] += message.min()
+                messages[edge] = message - message.min()
+    return bounds
