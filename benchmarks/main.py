@@ -41,6 +41,7 @@ SECTIONS = [
     "timings",
     "scaling",
     "limits",
+    "gpu",
 ]
 
 if __name__ == "__main__":
