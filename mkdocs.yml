@@ -20,6 +20,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: { warnings: false }
+            extensions: [docs/unlisted.py]
             heading_level: 3
             merge_init_into_class: true
             separate_signature: true
