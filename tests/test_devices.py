@@ -282,6 +282,8 @@ def test_limits_stop_a_call(device):
     assert (
         len(DeviceScanline(model, MOVES["scanline"], device).advance(state, np.ones(9), overdue)) == state.sweeps == 1
     )
+    watchful = DeviceScanline(model, MOVES["scanline"], device, overdue=lambda: True)
+    assert len(watchful.advance(state, np.ones(9), WorkerPool(1))) == 1
     request = threading.Event()
     request.set()
     with cancellable(request), pytest.raises(Cancelled):

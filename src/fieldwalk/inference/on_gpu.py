@@ -7,6 +7,7 @@ host's, and so is the energy of every labelling that `minimize` returns.
 from fieldwalk.compute import devices
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.device_names import DeviceError
+from fieldwalk.compute.run import Run
 from fieldwalk.inference.minimising.annealing import Geometric, anneal
 from fieldwalk.inference.minimising.descent import pass_until_converged
 from fieldwalk.inference.minimising.search import Search
@@ -24,14 +25,15 @@ class OnGpu:
     def __init__(self) -> None:
         self.device = devices.open_gpu()
 
-    def sampler(self, model: Model, method: str) -> Kernel:
-        return DeviceScanline(model, MOVES["scanline" if method == "auto" else method], self.device)
+    def sampler(self, model: Model, method: str, run: Run) -> Kernel:
+        move = MOVES["scanline" if method == "auto" else method]
+        return DeviceScanline(model, move, self.device, overdue=run.overdue)
 
     def minimize(self, search: Search, method: str, temperatures: Geometric | Array) -> str:
         """Go on from the search's start, and say why it stopped."""
         model = search.model
         if method in MOVES:
-            return anneal(search, search.in_time(self.sampler, model, method), temperatures)
+            return anneal(search, search.in_time(self.sampler, model, method, search.run), temperatures)
         messages = search.in_time(device_messages, model, search.pool, self.device)
         stopped = pass_until_converged(search, messages, has_bound=True, stride=_PASSES_PER_LABELLING)
         # Such a bound would pass for a proof that the labelling is optimal.

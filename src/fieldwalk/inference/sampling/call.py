@@ -192,7 +192,7 @@ def _set_up(modes: Modes, method: str, init: Init, chains: int, moves: Sequence[
     """Start the chains in different modes, and choose their kernel."""
     model = modes.model
     run = modes.run
-    sampler = gpu.sampler(model, method) if gpu else None  # First, since it refuses a job that is too large.
+    sampler = gpu.sampler(model, method, run) if gpu else None  # First, since it refuses a job that is too large.
     starts = _starts(model, init, chains, run)
     modes.search(starts, n_held=0 if init is None else chains)
     if run.overdue():

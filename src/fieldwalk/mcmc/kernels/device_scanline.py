@@ -5,6 +5,7 @@ and a graph keeps its paths. A chain's state is the host's, and is on the device
 """
 
 import threading
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -108,9 +109,21 @@ def _may_keep_labels(state: State, energy: float) -> bool:
 
 
 class DeviceScanline:
-    """The `Kernel` that makes `move` on a device. `block_length` caps the move's own."""
+    """The `Kernel` that makes `move` on a device. `block_length` caps the move's own.
 
-    def __init__(self, model: Model, move: Move, device: Device, block_length: int = BLOCK_LENGTH) -> None:
+    Devices differ widely in speed, so `effort` may be far too low. Hence sweeps stop once the run is `overdue`, even
+    for a caller that expects them to be too short to need watching.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        move: Move,
+        device: Device,
+        block_length: int = BLOCK_LENGTH,
+        overdue: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._overdue = overdue
         self.model = model
         self.move = move._replace(max_block=min(move.max_block, block_length))
         self.device = device
@@ -160,7 +173,7 @@ class DeviceScanline:
         share_edge_energy = device.bind(_share_edge_energy, self._field, on_device.labels, self._edge_energies)
 
         for sweep in range(len(semiring.betas)):
-            if sweep > 0 and pool.overdue():
+            if sweep > 0 and (pool.overdue() or self._overdue()):
                 break
             phase_starts = self._rounds[state.sweeps % len(self._rounds)]
             for first, stop in pairwise(phase_starts):
