@@ -23,6 +23,7 @@ NOISE = np.square([0.003] * COLOURS + [0.06] * (FEATURES - COLOURS))
 """The variance of each feature that no region can be without."""
 
 _WEAK = 0.6  # The share of borders that are taken to be inside regions
+_SMALL = 0.25  # Of the mean area. Smaller atoms share their pixels' noise, and crowd along edges.
 _ONE_SIGMA = 0.68  # The quantile of a Gaussian variable's square that is its variance
 _GREY = 1e-4  # No atom of a grey picture has more colour.
 _MAX_CORRELATION = 0.85
@@ -63,7 +64,9 @@ class Variogram(NamedTuple):
         sums = statistics(measurements, 1.0)
         features = sums[:, TOTALS : TOTALS + FEATURES] / sums[:, SAMPLES, None]
         is_grey = np.ptp(features[:, 1:COLOURS], axis=0).max() < _GREY
-        weak = atoms.pairs[atoms.strengths <= np.quantile(np.append(atoms.strengths, 0), _WEAK)]
+        is_weak = atoms.strengths <= np.quantile(np.append(atoms.strengths, 0), _WEAK)
+        is_large = atoms.areas > _SMALL * atoms.areas.mean()
+        weak = atoms.pairs[is_weak & is_large[atoms.pairs].all(axis=1)]
         near = _semivariances(features, weak)
         far = _semivariances(features, _two_apart(weak, len(features)))
         # If the correlation is r at one step and r² at two, the semivariances are in the ratio 1 + r.
