@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 HERE = Path(__file__).resolve().parent
 plt.switch_backend("agg")
 with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-    for page in ("tutorial.md", "tasks.md", "classify.md", "cutout.md", "photographs.md"):
+    for page in ("tutorial.md", "tasks.md", "classify.md", "cutout.md", "photographs.md", "reconstruct.md"):
         names, text = {}, (HERE / page).read_text("utf-8")
         for code, picture in re.findall(r"```python\n(.*?)```(?:\s+!\[.*?]\((.*?)\))?", text, re.DOTALL):
             exec(code, names)
