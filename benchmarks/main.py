@@ -37,6 +37,7 @@ SECTIONS = [
     "raster_regions",
     "objects",
     "shape",
+    "depth",
     "photograph_limits",
     "timings",
     "scaling",

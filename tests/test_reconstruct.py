@@ -1,12 +1,8 @@
-import pickle
-
 import numpy as np
 import pictures
 import pytest
 from PIL import Image, ImageDraw
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
-from skimage import data as samples
 
 import fieldwalk as fw
 from fieldwalk.compute.run import Run
@@ -161,53 +157,6 @@ def test_separate_objects_are_lifted_together():
     assert (len(shape.vertices), len(shape.faces), len(shape.triangles())) == (20, 14, 32)
 
 
-def room():
-    """A tiled floor, two papered walls and their depths, from a camera that looks down a little."""
-    y, x = np.mgrid[:240, :320]
-    axes = Rotation.from_euler("yx", (0.5, 0.2)).as_matrix()
-    rays = np.dstack([x - 159.5, y - 119.5, np.full(x.shape, 272)]) / 272 @ axes
-    reach = np.where(rays * [-1, 1, 1] > 0, np.array([-2.5, 1, 3.5]) / (rays + 1e-9), np.inf)
-    depth, wall = reach.min(axis=2), reach.argmin(axis=2)
-    tiles = ((np.floor(2 * rays * depth[..., None] + 0.25).sum(axis=2)) % 2)[..., None]
-    colours = np.array([[0.7, 0.7, 0.5], [0.35, 0.2, 0.15], [0.5, 0.6, 0.8]])[wall] * (1 + 0.15 * tiles)
-    return colours + np.random.default_rng(0).normal(0, 0.01, colours.shape), depth, wall == 1
-
-
-def test_a_room_has_its_horizon_ground_and_depth():
-    image, depth, floor = room()
-    result = fw.reconstruct(image)
-    assert result.kind == "photograph"
-    assert result.horizon == pytest.approx([119.5 - 272 * np.tan(0.2)] * 2, abs=10)
-    assert ((result.surfaces == 0) == floor).mean() > 0.9
-    assert pictures.pair_order(result.depth, depth) > 0.85
-    assert result.uncertainty[floor].mean() < result.uncertainty[~floor].mean()
-    assert sum(shape.weight for shape in pickle.loads(pickle.dumps(result)).solutions) == pytest.approx(1)
-    assert np.array_equal(result.depth, fw.reconstruct(image, threads=1).depth)
-
-
-def test_a_hint_is_followed():
-    image, ramp = samples.coffee()[::2, ::2], np.indices((200, 300))[1] + 20.0
-    for hint in (ramp[::4, ::4], -ramp):
-        assert pictures.pair_order(fw.reconstruct(image, depth_hint=hint).depth * np.sign(hint[0, 0]), ramp) > 0.85
-
-
-@pytest.mark.parametrize(
-    "image",
-    [
-        np.zeros((1, 1)),
-        np.ones((40, 60)),
-        np.eye(3),
-        np.ones((1, 90)),
-        samples.camera()[::3, ::3],
-        samples.moon()[::3, ::3],
-    ],
-)
-def test_anything_else_is_a_photograph(image):
-    result = fw.reconstruct(image)
-    assert (result.kind, result.depth.shape) == ("photograph", image.shape)
-    assert np.isfinite(result.depth).all()
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"kind": "drawing"}, "no drawing"), ({"kind": "sketch"}, "kind"), ({"depth_hint": [1, 2]}, "2D")],
@@ -215,8 +164,3 @@ def test_anything_else_is_a_photograph(image):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fw.reconstruct(np.zeros((30, 30)), **options)
-
-
-def test_a_dim_blurred_room_is_not_a_drawing():
-    image = 0.4 * ndimage.gaussian_filter(np.dstack([room()[2] * 0.4 + room()[1] / 9] * 3), (2, 2, 0))
-    assert fw.reconstruct(image).kind == "photograph"

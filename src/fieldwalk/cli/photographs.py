@@ -241,6 +241,7 @@ def reconstruct(
 
     from fieldwalk.cli.rasters import read_beside
     from fieldwalk.io import results
+    from fieldwalk.io.atomic import suffix_of
     from fieldwalk.io.meshes import MESHES, write_mesh
     from fieldwalk.io.strokes import marked
     from fieldwalk.tasks.images import full_scale
@@ -261,8 +262,12 @@ def reconstruct(
             result = lifted(on_paper, mask=unmasked)
     if result is None or result.kind != "drawing":
         result = lifted(pixels, mask=valid)
-    results.write_quantity(depth, result.depth, raster, result.valid, "depth")
-    results.write_quantity(uncertainty, result.uncertainty, raster, result.valid, "uncertainty")
+    depths, deviations = result.depth, result.uncertainty
+    if result.kind == "photograph":  # A picture shows log depth, or the sky would leave no colours for the rest.
+        depths = np.log(depths) if depth and suffix_of(depth) == ".png" else depths
+        deviations = deviations / result.depth if uncertainty and suffix_of(uncertainty) == ".png" else deviations
+    results.write_quantity(depth, depths, raster, result.valid, "depth")
+    results.write_quantity(uncertainty, deviations, raster, result.valid, "uncertainty")
     for path, shape in zip((output, second), result.solutions):
         if path:
             write_mesh(path, shape, result.picture)

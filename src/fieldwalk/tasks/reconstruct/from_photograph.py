@@ -1,17 +1,20 @@
-"""Reconstructing a photograph as ground and upright planes."""
+"""Reconstructing a photograph as ground, walls, objects and sky."""
 
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.imaging.ranges import robust_range
-from fieldwalk.imaging.resizing import at_most, resized_labels
+from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.parsing.regions.posterior import USUAL, Cues
-from fieldwalk.shape.relief import Relief
-from fieldwalk.shape.surfaces import Surfaces
+from fieldwalk.parsing.regions.region_posterior import RegionPosterior
+from fieldwalk.shape.photograph.mounts import without_mount
+from fieldwalk.shape.photograph.regions import Regions
+from fieldwalk.shape.photograph.relief import Relief
 from fieldwalk.tasks.photograph import Photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
+
+_SAMPLE_STRIDE = 3  # Successive samples of a chain are much alike, and each costs a scene.
 
 
 def _resized_hint(hint: Array, valid: Array, shape: tuple[int, ...]) -> Array:
@@ -21,19 +24,26 @@ def _resized_hint(hint: Array, valid: Array, shape: tuple[int, ...]) -> Array:
     return hint.clip(*robust_range(hint)) if np.isfinite(hint).any() else hint
 
 
+def parsed_regions(rgb: Array, coverage: Coverage, learned: bool, run: Run) -> Regions:
+    """Samples of a picture's regions, at the size that the cues are made for."""
+    posterior = RegionPosterior(rgb, 1.0, learned, run, without_mount(rgb, coverage))
+    cues = posterior.cues
+    samples = posterior.samples[::_SAMPLE_STRIDE]
+    return Regions(cues.colours, cues.boundary, cues.embedding, cues.coverage, cues.atoms, samples)
+
+
 def from_photograph(
     photograph: Photograph, count: int, run: Run, *, hint: Array | None, learned: bool
 ) -> Reconstruction:
-    """Sample planes at the size that the cues are made for, and carry the results to the picture's own."""
+    """Sample a scene for each sample of the regions, and carry the results to the picture's own size."""
     rgb, coverage, _, frame = photograph
-    run.report("finding regions and vanishing points")
-    surfaces = Surfaces(Cues(at_most(rgb, USUAL), learned, run.pool, coverage=coverage))
-    run.report("sampling planes")
+    regions = parsed_regions(rgb, coverage, learned, run)
+    run.report("sampling depths", 0.7)
     if hint is not None:
-        hint = _resized_hint(hint, frame.valid, surfaces.regions.map.shape)
-    relief = Relief(surfaces, hint, run)
+        hint = _resized_hint(hint, frame.valid, regions.atoms.map.shape)
+    relief = Relief(regions, hint, run)
     depth, deviation = relief.moments()
-    camera = surfaces.camera._replace(shape=frame.shape)
+    camera = relief.camera._replace(shape=frame.shape)
     return Reconstruction(
         kind="photograph",
         solutions=relief.solutions(count, camera, Coverage(frame.valid).at(rgb.shape)),

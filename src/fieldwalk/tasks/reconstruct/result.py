@@ -16,6 +16,8 @@ from fieldwalk.shape.mesh import Shape
 from fieldwalk.tasks.frame import Frame
 
 _NO_SURFACE = 255
+_SURFACE_COLOURS = np.ones((_NO_SURFACE + 1, 3), np.float32)
+_SURFACE_COLOURS[:4] = (0.35, 0.6, 0.3), (0.55, 0.55, 0.55), (0.9, 0.75, 0.45), (0.5, 0.75, 1)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,13 +67,17 @@ class Reconstruction(Displayed):
         """Larger is farther.
 
         For a drawing it is the first solution's z, with the paper behind it. For a photograph it is the posterior's
-        geometric mean, in heights of the camera above the ground.
+        geometric mean, in heights of the camera above the ground. What is surely sky is at 100, and all else at 60
+        or less, unless there is a hint.
         """
         return self._at_each_pixel(self._depth)
 
     @cached_property
     def uncertainty(self) -> Array:
-        """The posterior standard deviation of `depth`: for a drawing, within its first reading."""
+        """The posterior standard deviation of `depth`: for a drawing, within its first reading.
+
+        For a photograph, compare it with `depth`. It is over 0.7 of that where no ground is in view, as in a close-up.
+        """
         return self._at_each_pixel(self._uncertainty)
 
     @cached_property
@@ -81,7 +87,7 @@ class Reconstruction(Displayed):
 
     @cached_property
     def surfaces(self) -> Array | None:
-        """For a photograph, each pixel's likeliest plane: 0 for the ground, 1 for upright and 2 for any other.
+        """For a photograph, each pixel's likeliest surface: 0 is ground, 1 upright, 2 a top or a ceiling, and 3 sky.
 
         It is 255 where there is no data, and None for a drawing.
         """
@@ -106,11 +112,16 @@ class Reconstruction(Displayed):
     def panels(self) -> list[Panel]:
         from fieldwalk.display.views import draw_views
 
-        panels = [
-            Panel("Picture", self.picture, "picture"),
-            Panel("Depth", self.depth, "quantity"),
-            Panel("Its standard deviation", self.uncertainty, "quantity"),
-        ]
+        panels = [Panel("Picture", self.picture, "picture")]
+        if self.surfaces is None:
+            panels.append(Panel("Depth", self.depth, "quantity"))
+            panels.append(Panel("Its standard deviation", self.uncertainty, "quantity"))
+        else:  # On a linear scale the sky would leave no colours for the rest.
+            panels.append(Panel("Log depth", np.log(self.depth), "quantity"))
+            panels.append(Panel("Its standard deviation", self.uncertainty / self.depth, "quantity"))
+            panels.append(
+                Panel("Ground (green), upright, tops (sand), sky", _SURFACE_COLOURS[self.surfaces], "colours")
+            )
         texture = self.picture if self.kind == "photograph" else None
         for number, shape in enumerate(self.solutions, 1):
             panels.append(drawing(f"Solution {number}, weight {shape.weight:.2f}", partial(draw_views, shape, texture)))

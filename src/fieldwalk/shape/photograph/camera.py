@@ -2,16 +2,20 @@
 
 An edge pixel and the eye span a plane, which holds the edge's direction in space. So each edge votes for the directions
 that are normal to its plane's normal. A search over pan, tilt and roll finds the three square axes with the most votes.
+Where there are few straight edges, what settles the horizon is that the ground is below it and the sky above.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+from scipy.special import expit
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.imaging.pictures import blurred
+from fieldwalk.imaging.pictures import blurred, totals
 from fieldwalk.parsing.coverage import Coverage
+from fieldwalk.shape.photograph.regions import Regions
+from fieldwalk.shape.photograph.roles import GROUND, SKY
 
 FIRST_LEVEL_AXIS, DOWN_AXIS, SECOND_LEVEL_AXIS = range(3)
 
@@ -38,6 +42,15 @@ _AXIS_WEIGHTS = np.array([1, 1.5, 1], np.float32)  # Upright edges count for mor
 _INLIER_ODDS = 4  # How much likelier an edge that points along an axis is than one that does not
 _VOTERS_PER_OBSERVATION = 20  # The pixels along one edge are far from independent.
 
+# The horizon
+_MISPLACED_COST = 100  # In nats, if all of the picture were ground above the horizon or sky below it
+_HORIZON_BLUR = 0.02  # In focal lengths. Land is not quite level.
+_GROUND_CLEARANCE = 0.04  # Ground nearer to the horizon than this is so far away that it is seldom seen.
+
+# A scene is built, with square walls, if its edges point along the axes. This is the mean of their log odds.
+_EVEN_AGREEMENT = 0.9
+_AGREEMENT_PER_NAT = 0.07
+
 # Pan, downward tilt and roll, in radians. Their prior is normal, and the search goes from a grid to two finer steps.
 _PRIOR_MEANS = np.array([0.0, 0.15, 0.0])
 _PRIOR_SIGMAS = np.array([np.inf, 0.25, 0.06])
@@ -63,7 +76,7 @@ class Camera(NamedTuple):
         height, width = self.shape[:2]
         right = (x - (width - 1) / 2) / self.focal_length
         down = (y - (height - 1) / 2) / self.focal_length
-        return np.stack([right, down, np.ones_like(x)], axis=-1)
+        return np.stack([right, down, np.ones_like(right)], axis=-1)
 
     @property
     def horizon(self) -> tuple[float, float]:
@@ -75,12 +88,12 @@ class Camera(NamedTuple):
 
 
 class EdgeVotes(NamedTuple):
-    """Which way some of a picture's edges point in space."""
+    """Which way a picture's straight edges point in space."""
 
-    pixels: Array
-    """Flat indices."""
-    votes: Array
-    """How well each pixel's edge points along each of the camera's axes, from 0 to 1."""
+    shares: Array
+    """The share of the edges that are in each atom and point along each of the camera's axes, shaped (atoms, 3)."""
+    built: float
+    """The probability that the scene is laid out along those axes, as a room or a street is."""
 
 
 def _find_edges(lightness: Array, coverage: Coverage) -> tuple[Array, Array]:
@@ -117,27 +130,48 @@ def _axes(angles: Array) -> Array:
     return Rotation.from_euler("yxz", angles).as_matrix().swapaxes(-1, -2).astype(np.float32)
 
 
-def _most_probable(candidates: Array, normals: Array, rays: Array, stride: int = 1) -> Array:
-    """The best row of pan, tilt and roll, as judged by one in every `stride` edges."""
-    directions = _axes(candidates).reshape(-1, 3)
-    votes = _votes(normals[::stride], rays[::stride], directions).reshape(-1, len(candidates), 3)
-    log_odds = np.log1p(_INLIER_ODDS * (votes @ _AXIS_WEIGHTS))
-    log_likelihoods = stride * log_odds.sum(axis=0) / _VOTERS_PER_OBSERVATION
-    log_priors = -np.square((candidates - _PRIOR_MEANS) / _PRIOR_SIGMAS).sum(axis=1) / 2
-    return candidates[(log_likelihoods + log_priors).argmax()]
+def _log_odds(votes: Array) -> Array:
+    return np.log1p(_INLIER_ODDS * (votes @ _AXIS_WEIGHTS))
 
 
-def find_camera(lightness: Array, coverage: Coverage) -> tuple[Camera, EdgeVotes]:
-    """The likeliest camera, and how the edges voted for its axes."""
-    pixels, gradient_angles = _find_edges(lightness, coverage)
-    y, x = np.divmod(pixels, lightness.shape[1])
-    rays = Camera(lightness.shape, np.eye(3)).rays(x.astype(float), y.astype(float))
+def _horizon_costs(downs: Array, atom_rays: Array, regions: Regions, roles: Array) -> Array:
+    """For each direction of straight down, the cost of the ground that is above the horizon and the sky below it."""
+    drops = downs @ atom_rays.T
+    sure_shares = regions.shares[:, None] * roles**2  # Squared, so that a doubtful atom hardly counts
+    raised_ground = expit((_GROUND_CLEARANCE - drops) / _HORIZON_BLUR) @ sure_shares[:, GROUND]
+    sunken_sky = expit(drops / _HORIZON_BLUR) @ sure_shares[:, SKY]
+    return _MISPLACED_COST * (raised_ground + sunken_sky)
+
+
+def find_camera(regions: Regions, roles: Array) -> tuple[Camera, EdgeVotes]:
+    """The likeliest camera, given the probabilities of each atom's `roles`, and how the edges voted for its axes."""
+    shape = regions.boundary.shape
+    unturned = Camera(shape, np.eye(3))
+    atom_rays = unturned.rays(*regions.centres.T).astype(np.float32)
+    pixels, gradient_angles = _find_edges(regions.colours[..., 0], regions.coverage)
+    y, x = np.divmod(pixels, shape[1])
+    rays = unturned.rays(x.astype(float), y.astype(float))
     tangents = np.column_stack([-np.sin(gradient_angles), np.cos(gradient_angles), np.zeros_like(gradient_angles)])
     normals = _unit_rows(np.cross(rays, tangents))
     rays = _unit_rows(rays)
 
-    angles = _most_probable(_COARSE_ANGLES, normals, rays, stride=_COARSE_VOTER_STRIDE)
+    def most_probable(candidates: Array, stride: int = 1) -> Array:
+        """The best row of pan, tilt and roll, as judged by one in every `stride` edges."""
+        axes = _axes(candidates)
+        votes = _votes(normals[::stride], rays[::stride], axes.reshape(-1, 3)).reshape(-1, len(candidates), 3)
+        log_likelihoods = stride * _log_odds(votes).sum(axis=0) / _VOTERS_PER_OBSERVATION
+        log_likelihoods -= _horizon_costs(axes[:, DOWN_AXIS], atom_rays, regions, roles)
+        log_priors = -np.square((candidates - _PRIOR_MEANS) / _PRIOR_SIGMAS).sum(axis=1) / 2
+        return candidates[(log_likelihoods + log_priors).argmax()]
+
+    angles = most_probable(_COARSE_ANGLES, stride=_COARSE_VOTER_STRIDE)
     for step in _FINE_STEPS:
-        angles = _most_probable(angles + step * _NEIGHBOURING_ANGLES, normals, rays)
+        angles = most_probable(angles + step * _NEIGHBOURING_ANGLES)
     axes = _axes(angles)
-    return Camera(lightness.shape, axes.astype(float)), EdgeVotes(pixels, _votes(normals, rays, axes))
+
+    votes = _votes(normals, rays, axes)
+    voters = max(len(pixels), 1)
+    agreement = _log_odds(votes).sum() / voters
+    shares = totals(regions.atoms.map.flat[pixels], votes, len(roles)) / voters
+    built = float(expit((agreement - _EVEN_AGREEMENT) / _AGREEMENT_PER_NAT))
+    return Camera(shape, axes.astype(float)), EdgeVotes(shares, built)
