@@ -65,12 +65,25 @@ def labelled_pictures(folder):
             yield scene.image, ROLE_OF_PART[scene.parts]
 
 
-def exposures(rgb, is_sky, random):
+def in_a_studio(rgb, roles, random):
+    """The picture with its backdrop made plain and pale, which is no sky although it looks like one."""
+    y, x = np.indices(roles.shape) / len(roles) - random.random((2, 1, 1))
+    light = random.uniform(0.45, 1.15) * (1 - random.uniform(0, 0.3) * np.hypot(x, y))
+    paper = light[..., None] * np.exp(random.normal(0, 0.05) * np.array([1, 0, -1]))
+    is_paper = blurred((roles == BACKDROP).astype(np.float32), 0.7)[..., None]
+    return (rgb + is_paper * (paper - rgb)).clip(0, 1).astype(np.float32)
+
+
+def exposures(rgb, roles, random):
     """The picture, and the same scene as other cameras and weather would show it."""
     yield rgb
-    sky = blurred(is_sky.astype(np.float32), 0.7)[..., None]
+    is_portrait = np.mean(roles == OBJECT) > 0.15 and not (roles == SKY).any()
+    sky = blurred((roles == SKY).astype(np.float32), 0.7)[..., None]
     grey = rgb @ OPPONENT[0, :, None]
     for number in range(5):
+        if is_portrait and number >= 3:
+            yield in_a_studio(rgb, roles, random)
+            continue
         view = grey + (rgb - grey) * (random.uniform(0.3, 1.1) if number else 0)
         if number == 3:  # Overcast and bright, which a digital camera clips to white
             cloud = sky * random.uniform(0.7, 1)
@@ -89,7 +102,7 @@ def examples(rgb, roles, regions, random):
     shares = regions.atom_means([roles == role for role in ROLES])
     chances = np.sqrt(regions.shares) * (shares.max(axis=1) > 0.7)
     rows, labels = [], []
-    for view in exposures(rgb, roles == SKY, random):
+    for view in exposures(rgb, roles, random):
         regions.colours = opponent(view)
         drawn = random.choice(len(chances), ATOMS_PER_VIEW, p=chances / chances.sum())
         rows.append(features(regions)[drawn])
