@@ -20,10 +20,11 @@ KINDS = GROUND_KIND, UPRIGHT_KIND, OTHER_KIND, SKY_KIND = range(4)
 """The codes of `Reconstruction.surfaces`."""
 
 # Depth is in heights of the camera, so a scene with no ground in view has no scale but that of the prior.
-_UNKNOWN_SCALE = 0.7  # As a standard deviation of log depth
-_TELLING_GROUND = 0.05  # The share of the picture for which its variance falls by e
+_UNKNOWN_SCALE = 1.2  # As a standard deviation of log depth
+_TELLING_GROUND = 0.07  # The share of the picture for which its variance falls by e
 # An error in the camera's tilt moves the log depth of the ground by that angle times the depth.
 _TILT_ERROR = 0.03
+_MAX_TILT_EFFECT = 0.7
 
 
 class Relief:
@@ -61,7 +62,7 @@ class Relief:
         ground_shares = (self.scenes.roles == GROUND) @ self.regions.shares
         scale_variance = _UNKNOWN_SCALE**2 * np.exp(-ground_shares / _TELLING_GROUND).mean()
         variances = self.depths.log_depths.var(axis=0) + np.square(self.depths.errors).mean(axis=0) + scale_variance
-        tilt_errors = np.minimum(_TILT_ERROR * np.exp(self.depths.log_depths), _UNKNOWN_SCALE)
+        tilt_errors = np.minimum(_TILT_ERROR * np.exp(self.depths.log_depths), _MAX_TILT_EFFECT)
         variances += np.square(tilt_errors * (self.scenes.roles != SKY)).mean(axis=0)
         return depth, depth * np.sqrt(variances).astype(np.float32)[atoms]
 

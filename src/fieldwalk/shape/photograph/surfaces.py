@@ -28,6 +28,10 @@ _BACKDROP_LEAN = 0.5
 # A scene is out of doors if some of it is surely sky. Otherwise, what looks a little like sky is a pale wall.
 _SKY_SHARE = 0.02
 _OUTDOOR_SKY_PROBABILITIES = (0.3, 0.7)
+# Likewise, the log odds of ground rise everywhere with its probability in the likeliest twelfth of the picture.
+_GROUND_SHARE = 0.08
+_EVEN_GROUND = 0.45
+_GROUND_GAIN = 3.5
 _HORIZON_MARGIN = 0.02  # In focal lengths
 _REGION_PULL = 0.5  # How far an atom's probabilities move towards those of its region
 
@@ -80,20 +84,26 @@ def log_depth_profiles(camera: Camera, x: Array, y: Array) -> Array:
     return -np.log(inverse_depths)
 
 
+def _surest(probabilities: Array, regions: Regions, share: float) -> float:
+    """The probability that is reached in a `share` of the picture."""
+    return float(np.quantile(probabilities, 1 - share, weights=regions.shares, method="inverted_cdf"))
+
+
 def _given_the_view(regions: Regions, roles: Array, drops: Array) -> tuple[Array, float]:
     """The probabilities of the roles once the horizon and the whole picture are known, and that of being out of doors.
 
-    The network judges each atom alone. Its probability for the most skylike fiftieth of the picture stands for its
-    belief that there is any sky, so dividing by that gives each atom's probability if there is.
+    The network judges each atom alone. Its probability for the most skylike part of the picture stands for its belief
+    that there is any sky, so dividing by that gives each atom's probability if there is.
     """
     sky = roles[:, SKY] * (drops < _HORIZON_MARGIN)
-    surest = np.quantile(sky, 1 - _SKY_SHARE, weights=regions.shares, method="inverted_cdf")
-    outdoors = float(np.interp(surest, _OUTDOOR_SKY_PROBABILITIES, [0, 1]))
-    sky = outdoors * (sky / (surest + _TINY)).clip(0, 1)
+    surest_sky = _surest(sky, regions, _SKY_SHARE)
+    outdoors = float(np.interp(surest_sky, _OUTDOOR_SKY_PROBABILITIES, [0, 1]))
+    sky = outdoors * (sky / (surest_sky + _TINY)).clip(0, 1)
 
     known = roles + _TINY
     known[:, BACKDROP] += known[:, GROUND] * (drops <= 0)  # Land above the horizon is a hillside.
     known[:, GROUND] *= drops > 0
+    known[:, GROUND] *= np.exp(_GROUND_GAIN * (_surest(known[:, GROUND], regions, _GROUND_SHARE) - _EVEN_GROUND))
     known *= ((1 - sky) / known[:, :SKY].sum(axis=1))[:, None]
     known[:, SKY] = sky
     return known, outdoors

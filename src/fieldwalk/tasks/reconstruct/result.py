@@ -76,7 +76,7 @@ class Reconstruction(Displayed):
     def uncertainty(self) -> Array:
         """The posterior standard deviation of `depth`: for a drawing, within its first reading.
 
-        For a photograph, compare it with `depth`. It is over 0.7 of that where no ground is in view, as in a close-up.
+        For a photograph, compare it with `depth`. It is as large as that where no ground is in view, as in a close-up.
         """
         return self._at_each_pixel(self._uncertainty)
 
