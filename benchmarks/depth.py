@@ -80,7 +80,7 @@ def summaries(found, seconds):
 
 
 def errors_by_uncertainty(result, truth):
-    """For each third of a picture's pairs, from the surest: the share in the wrong order, by two measures of sureness."""
+    """The share in the wrong order in each third of a picture's pairs, as ranked by three measures of doubt."""
     far, near = np.random.default_rng(0).choice(np.flatnonzero(truth), (2, 20 * PAIRS))
     far, near = (side[truth.flat[far] > 1.1 * truth.flat[near]][:PAIRS] for side in (far, near))
     gaps = np.log(result.depth.flat[far] / result.depth.flat[near])

@@ -57,7 +57,7 @@ def _rays(random, shape, tilt, tilt_spread):
 
 
 def _cast(rays, low, high, boxes):
-    """What each ray meets inside the walls from `low` to `high`: its depth, the normal's axis, the part and the body."""
+    """What each ray meets in the room from `low` to `high`: the depth, the normal's axis, the part and the body."""
     reach = np.maximum(low / rays, high / rays)
     depth, axis = reach.min(axis=1), reach.argmin(axis=1)
     parts = np.where(axis != 1, WALL, np.where(rays[:, 1] > 0, FLOOR, CEILING))

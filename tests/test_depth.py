@@ -14,7 +14,6 @@ from scipy.special import softmax
 from skimage import data as samples
 
 import fieldwalk as fw
-from fieldwalk.compute.run import Run
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.proposals.atoms import Atoms
 from fieldwalk.shape.photograph import layout

@@ -8,8 +8,8 @@ import pictures
 import pytest
 from matplotlib.figure import Figure
 from skimage import data as samples
-from test_parse import MARKS, sign
 from test_depth import room
+from test_parse import MARKS, sign
 from test_reconstruct import block
 
 import fieldwalk as fw

@@ -9,8 +9,8 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import ndimage
 from skimage import data as samples
-from test_parse import MARKS, sign
 from test_depth import room
+from test_parse import MARKS, sign
 from test_reconstruct import block, shaded
 
 import fieldwalk as fw

@@ -136,11 +136,12 @@ def _log_odds(votes: Array) -> Array:
 
 def _horizon_costs(downs: Array, atom_rays: Array, regions: Regions, roles: Array) -> Array:
     """For each direction of straight down, the cost of the ground that is above the horizon and the sky below it."""
+    downs, rows = np.unique(downs.round(5), axis=0, return_inverse=True)  # A pan leaves it as it is.
     drops = downs @ atom_rays.T
     sure_shares = regions.shares[:, None] * roles**2  # Squared, so that a doubtful atom hardly counts
     raised_ground = expit((_GROUND_CLEARANCE - drops) / _HORIZON_BLUR) @ sure_shares[:, GROUND]
     sunken_sky = expit(drops / _HORIZON_BLUR) @ sure_shares[:, SKY]
-    return _MISPLACED_COST * (raised_ground + sunken_sky)
+    return _MISPLACED_COST * (raised_ground + sunken_sky)[rows]
 
 
 def find_camera(regions: Regions, roles: Array) -> tuple[Camera, EdgeVotes]:

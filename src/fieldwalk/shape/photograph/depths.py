@@ -1,8 +1,8 @@
 """The log depth of each atom's centre in each scene, from what it touches, stands on and hides.
 
 Every cue is a spring: a Gaussian in one atom's log depth, or in the gap between two at their border. Some push one way
-only, since nothing is under the ground or behind a wall. All the scenes are solved as one sparse linear system, which is
-solved again once it is known which of those are pressed.
+only, since nothing is under the ground or behind a wall. All the scenes are solved as one sparse linear system, which
+is solved again once it is known which of those are pressed.
 """
 
 from typing import NamedTuple

@@ -1,10 +1,11 @@
 """The one box that a room or a street lies in: a floor, up to three walls in view, and perhaps a ceiling.
 
-The box is square to the camera's axes, so it is four distances from the eye, in heights of the camera. Each atom is seen
-against one of its faces. The ground should be seen against the floor, and the backdrop against the rest; objects may
-hide any of them. A face holds no edges along its normal, and creases follow the borders of regions.
+The box is square to the camera's axes, so it is four distances from the eye, in heights of the camera. Each atom is
+seen against one of its faces. The ground should be seen against the floor, and the backdrop against the rest; objects
+may hide any of them. A face holds no edges along its normal, and creases follow the borders of regions.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -24,7 +25,7 @@ _SIDE_OF_FACE = np.array([-1, 1, 1, -1, 1])
 FIT_OF_ROLE = np.array([[0.05, 0.6, 1, 1]] * 3 + [[0.02, 0.1, 1, 0.02], [1, 0.6, 0.1, 0.02]])
 """How well ground, an object, backdrop and sky go with each face."""
 
-# The distances of the three walls and the ceiling are log-normal. Out of doors they are larger, and nothing is overhead.
+# The distances of the three walls and the ceiling are log-normal. Out of doors they are all larger.
 _DISTANCES = np.geomspace(0.3, 40, 28)
 _INDOOR_MEDIANS = np.array([1.8, 1.8, 3.2, 0.9])
 _OUTDOOR_MEDIANS = np.array([6.0, 6.0, 25.0, 40.0])
@@ -35,7 +36,7 @@ _ROLE_WEIGHT = 40
 _EDGE_WEIGHT = 120  # If every edge were along its face's normal
 _CREASE_WEIGHT = 4  # For a crease through the inside of a region, as long as the picture's side
 
-_CHAINS = 12
+_CHAINS = 8
 _WARM_UP = np.array([4.0, 2.0, 1.0])
 # Each step of a sweep redraws one distance, or the three walls' together, which leaves the corners where they are.
 _MOVES = np.vstack([np.eye(4, dtype=int), [1, 1, 1, 0]])
@@ -56,16 +57,21 @@ class Layouts:
         medians = _INDOOR_MEDIANS ** (1 - outdoors) * _OUTDOOR_MEDIANS**outdoors
         self._prior_costs = np.square(np.log(_DISTANCES[:, None] / medians) / _LOG_SIGMAS) / 2
 
-    def _inverse_depths(self, states: Array) -> Array:
-        """Of each face's plane behind each atom, shaped (faces, states, atoms). The largest is the one seen."""
-        distances = np.vstack([_DISTANCES[states].T, np.ones(len(states))]).astype(np.float32)
-        return self._approaches[:, None] / distances[..., None]
+    def _seen(self, states: Array) -> tuple[Array, Array]:
+        """The nearest face behind each atom and 1 over its depth, each shaped (atoms, states)."""
+        inverse_depths = self._approaches[FLOOR, :, None].repeat(len(states), axis=1)
+        faces = np.full(inverse_depths.shape, FLOOR, np.uint8)
+        for face, distances in enumerate(_DISTANCES.astype(np.float32)[states.T]):
+            of_face = self._approaches[face, :, None] / distances
+            faces[of_face > inverse_depths] = face
+            np.maximum(inverse_depths, of_face, out=inverse_depths)
+        return faces, inverse_depths
 
     def energies(self, states: Array) -> Array:
-        faces = self._inverse_depths(states).argmax(axis=0)
+        faces, _ = self._seen(states)
         first, second = self._pairs.T
-        energies = self._costs[np.arange(faces.shape[1]), faces].sum(axis=1)
-        energies += (faces[:, first] != faces[:, second]) @ self._crease_costs
+        energies = self._costs.take(faces + len(FACES) * np.arange(len(faces))[:, None]).sum(axis=0)
+        energies += self._crease_costs @ (faces.take(first, axis=0) != faces.take(second, axis=0))
         return energies + self._prior_costs[states, np.arange(states.shape[1])].sum(axis=1)
 
     def chain(self, random: np.random.Generator, draws: int) -> ScheduledChain:
@@ -83,6 +89,7 @@ class Layouts:
 
     def sample(self, count: int, run: Run) -> tuple[Array, Array]:
         """The face behind each atom's centre and its log depth there, each shaped (count, atoms)."""
-        starters = [partial(self.chain, random, count // _CHAINS) for random in chain_generators(run, _CHAINS)]
-        inverse_depths = self._inverse_depths(np.concatenate(run_chains(starters, run)))
-        return inverse_depths.argmax(axis=0), -np.log(inverse_depths.max(axis=0).clip(1 / _DISTANCES[-1]))
+        draws = math.ceil(count / _CHAINS)
+        starters = [partial(self.chain, random, draws) for random in chain_generators(run, _CHAINS)]
+        faces, inverse_depths = self._seen(np.concatenate(run_chains(starters, run))[:count])
+        return faces.T, -np.log(inverse_depths.T.clip(1 / _DISTANCES[-1]))

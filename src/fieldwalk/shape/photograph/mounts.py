@@ -3,8 +3,6 @@
 It is no part of the scene, and as one region that runs all round it would tie the far wall to the near floor.
 """
 
-import numpy as np
-
 from fieldwalk.compute.aliases import Array
 from fieldwalk.parsing.coverage import Coverage
 

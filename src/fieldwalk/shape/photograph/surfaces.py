@@ -1,7 +1,7 @@
 """Scenes, drawn for samples of the regions: each atom's role, and which way its surface faces.
 
-On a plane with normal n, the log depth along a ray r is a constant less log(n · r). So a surface's orientation fixes how
-its depth varies over the picture, and leaves one number for each atom, which `depths.py` finds.
+On a plane with normal n, the log depth along a ray r is a constant less log(n · r). So a surface's orientation fixes
+how its depth varies over the picture, and leaves one number for each atom, which `depths.py` finds.
 """
 
 from typing import NamedTuple
@@ -115,7 +115,7 @@ def _quantiles(random: np.random.Generator, count: int) -> Array:
 
 
 def _draw_roles(probabilities: Array, random: np.random.Generator) -> Array:
-    """A role for each (sample, atom). The network errs alike on like atoms, so a sample's atoms share their thresholds."""
+    """A role for each (sample, atom). The network errs alike on like atoms, so a sample has common thresholds."""
     ground, thing, backdrop, sky = np.moveaxis(probabilities, -1, 0)
     count = len(probabilities)
     is_sky = sky > _quantiles(random, count) * (sky + ground + thing + backdrop)
