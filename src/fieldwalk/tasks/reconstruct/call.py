@@ -46,6 +46,7 @@ def reconstruct(
 ) -> Reconstruction:
     """Lift a line drawing, a picture of plain blocks or a photograph into three dimensions.
 
+    A photograph is read as ground, sky, objects and the backdrop behind them, from samples of its regions.
     Depth is relative. On photographs a trained depth network does better, and you may bring its output as a hint.
 
     Parameters

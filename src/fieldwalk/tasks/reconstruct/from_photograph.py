@@ -15,6 +15,7 @@ from fieldwalk.tasks.photograph import Photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
 
 _SAMPLE_STRIDE = 3  # Successive samples of a chain are much alike, and each costs a scene.
+_HURRIED_STRIDE = 9
 
 
 def _resized_hint(hint: Array, valid: Array, shape: tuple[int, ...]) -> Array:
@@ -28,7 +29,7 @@ def parsed_regions(rgb: Array, coverage: Coverage, learned: bool, run: Run) -> R
     """Samples of a picture's regions, at the size that the cues are made for."""
     posterior = RegionPosterior(rgb, 1.0, learned, run, without_mount(rgb, coverage))
     cues = posterior.cues
-    samples = posterior.samples[::_SAMPLE_STRIDE]
+    samples = posterior.samples[:: _HURRIED_STRIDE if run.overdue() else _SAMPLE_STRIDE]
     return Regions(cues.colours, cues.boundary, cues.embedding, cues.coverage, cues.atoms, samples)
 
 
