@@ -32,6 +32,7 @@ _OUTDOOR_SKY_PROBABILITIES = (0.3, 0.7)
 _GROUND_SHARE = 0.08
 _EVEN_GROUND = 0.45
 _GROUND_GAIN = 3.5
+_INDOOR_REACH = 8  # With no sky in view, half of the rays along the ground are blocked by this depth.
 _HORIZON_MARGIN = 0.02  # In focal lengths
 _REGION_PULL = 0.5  # How far an atom's probabilities move towards those of its region
 
@@ -104,6 +105,8 @@ def _given_the_view(regions: Regions, roles: Array, drops: Array) -> tuple[Array
     known[:, BACKDROP] += known[:, GROUND] * (drops <= 0)  # Land above the horizon is a hillside.
     known[:, GROUND] *= drops > 0
     known[:, GROUND] *= np.exp(_GROUND_GAIN * (_surest(known[:, GROUND], regions, _GROUND_SHARE) - _EVEN_GROUND))
+    reach = np.interp(outdoors, [0, 1], [_INDOOR_REACH, MAX_DEPTH])
+    known[:, GROUND] *= 1 - 1 / (1 + np.square(reach * drops))  # The chance that a ray gets that far
     known *= ((1 - sky) / known[:, :SKY].sum(axis=1))[:, None]
     known[:, SKY] = sky
     return known, outdoors
