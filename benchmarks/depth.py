@@ -37,7 +37,7 @@ def streets():
 
 
 def close_ups():
-    """News portraits and signs. None informed the model."""
+    """News portraits and signs, which have no measured depth."""
     for path in [*sorted(DATA.glob("faces/fddb_*"))[::2], *sorted(DATA.glob("text/*.jpg"))[::2]]:
         yield read(path), None
 

@@ -69,10 +69,10 @@ def solve(pairs: Array, anchors: list[Springs], links: Springs, random: np.rando
     signs = np.repeat([1.0, -1.0], len(first))
     gaps = sparse.csr_array((signs, (rows, np.append(first, second))), shape=(len(first), samples * count))
 
-    held = sum(anchor.stiffnesses for anchor in anchors).ravel()
+    held = np.sum([anchor.stiffnesses for anchor in anchors], axis=0).ravel()
     linked = links.stiffnesses.ravel()
     precision = sparse.diags_array(held) + gaps.T @ sparse.diags_array(linked) @ gaps
-    forces = sum(anchor.stiffnesses * anchor.targets for anchor in anchors).ravel()
+    forces = np.sum([anchor.stiffnesses * anchor.targets for anchor in anchors], axis=0).ravel()
     forces += gaps.T @ (linked * links.targets.ravel())
     noise = np.sqrt(held) * random.normal(size=len(held)) + gaps.T @ (np.sqrt(linked) * random.normal(size=len(linked)))
     factors = splu(precision.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})

@@ -54,7 +54,7 @@ class Regions:
     @cached_property
     def centres(self) -> Array:
         """The x and y of each atom's centroid, shaped (atoms, 2)."""
-        y, x = np.indices(self.boundary.shape)
+        y, x = np.indices(self.boundary.shape).astype(float)
         return self.atom_means([x, y])
 
     @cached_property
