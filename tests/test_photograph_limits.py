@@ -9,8 +9,9 @@ import pytest
 from matplotlib.figure import Figure
 from pictures import sign
 from skimage import data as samples
+from test_depth import room
 from test_parse import MARKS
-from test_reconstruct import block, room
+from test_reconstruct import block
 
 import fieldwalk as fw
 from fieldwalk.compute.run import Run

@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from pictures import sign
 from scipy import ndimage
 from skimage import data as samples
+from test_depth import room
 from test_parse import MARKS
-from test_reconstruct import block, room, shaded
+from test_reconstruct import block, shaded
 
 import fieldwalk as fw
 from fieldwalk.display.plots import plot
