@@ -8,14 +8,15 @@ import numpy as np
 from common import DATA, PICTURES, table, timed
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy import ndimage
 from skimage import data, segmentation
 
 import fieldwalk as fw
 from fieldwalk.compute.run import Run
-from fieldwalk.parsing.regions.chain import Chain
-from fieldwalk.parsing.regions.consensus import consensus
-from fieldwalk.parsing.regions.posterior import draw_partitions
-from fieldwalk.parsing.regions.region_posterior import RegionPosterior
+from fieldwalk.parsing.chain import Chain
+from fieldwalk.parsing.likelihoods.variogram import Variogram
+from fieldwalk.parsing.posterior import ParsePosterior
+from fieldwalk.parsing.sampling import draw_parses
 
 
 def photographs():
@@ -38,19 +39,48 @@ def quickshift(image):
     return labels.repeat(3, 0).repeat(3, 1)[: image.shape[0], : image.shape[1]]
 
 
+class Ignored(Variogram):
+    """With it, atoms' colours and textures count for nothing."""
+
+    independence = 0.0
+
+
 def ablations(image):
-    """Other answers from the same cues and atoms."""
+    """Other answers from the same cues and atoms. Each has the best constants that were found for it on `train`."""
     run = Run("", None, 0, None, False)
-    posterior = RegionPosterior(image / np.float32(255), 1.0, True, run)
-    evidence, key = posterior.evidence, np.uint64(0)
-    target = evidence.posterior(1.0)
-    blind = replace(evidence, weights=evidence.weights._replace(misfit=0.0))
+    posterior = ParsePosterior(image / np.float32(255), 1.0, True, run)
+    model = posterior.regions
+    target = model.posterior(1.0)
+
+    def without_colour_and_texture(**weights):
+        blind = replace(model, variogram=Ignored(*model.variogram), weights=model.weights._replace(**weights))
+        return posterior.consensus(draw_parses(blind, run).labels)
+
     answers = {
-        "Greedy merging on the same cues": evidence.atoms.merged(evidence.levels < 0.25),  # The best level on `train`
-        "The most probable sample": min(posterior.samples, key=lambda labels: Chain(target, labels, key).energy),
-        "Without the likelihoods": consensus(evidence.atoms, draw_partitions(blind, 1.0, run)),
+        "Greedy merging on the same cues": model.greedy(0.25 / model.weights.threshold),
+        "The most probable sample": min(posterior.samples, key=lambda own: Chain(target, own, np.uint64(0)).energy),
+        "Without the likelihood of colour and texture": without_colour_and_texture(
+            boundary=0.55, region=6.0, area=95.0, scatter=32.0
+        ),
+        "Without that of the embedding too": without_colour_and_texture(threshold=0.2, area=60.0, scatter=0.0),
     }
-    return {name: posterior.to_pixels(regions).labels for name, regions in answers.items()}
+    return {name: posterior.to_pixels(posterior.main._replace(labels=own)).labels for name, own in answers.items()}
+
+
+def blurred_psnr(synthesis, image):
+    """In decibels, once both are blurred by 3 pixels."""
+    error = ndimage.gaussian_filter((synthesis.astype(float) - image) / 255, 3, axes=(0, 1))
+    return -10 * np.log10(np.square(error).mean())
+
+
+def fidelity(results, pictures):
+    """How near the syntheses are to their photographs, and how well the chains agree."""
+    decibels = [blurred_psnr(result.synthesize(), image) for result, (_, image, _) in zip(results, pictures)]
+    errors = [result.probability_error for result in results]
+    return (
+        f"synthesis {np.mean(decibels):.1f} dB (least {min(decibels):.1f}, {np.sum(np.less(decibels, 24))} under 24), "
+        f"probability error {np.median(errors):.3f} ({sum(not result.converged for result in results)} not converged)"
+    )
 
 
 def quality(pictures):
@@ -69,9 +99,10 @@ def quality(pictures):
         {name: fw.agreement(labels, people) for name, labels in ablations(image).items()}
         for _, image, people in pictures
     ]
-    for scores, (_, image, people) in zip(rest, pictures):
-        several = fw.segment(image, solutions=5).alternatives
-        scores["The best of five solutions"] = max(fw.agreement(other.labels, people) for other in several)
+    results = [fw.segment(image, solutions=5) for _, image, _ in pictures]
+    print(f"segment: {fidelity(results, pictures)}")
+    for scores, result, (*_, people) in zip(rest, results, pictures):
+        scores["The best of five solutions"] = max(fw.agreement(other.labels, people) for other in result.alternatives)
     for name in rest[0]:
         yield name, *np.round(pooled([scores[name] for scores in rest], pictures), 3), ""
 
@@ -93,9 +124,8 @@ def races(pictures):
     for axes, begin in zip(figure.subplots(1, 2), ("one region", "every atom alone")):
         leads = {"Uniform bonds": [], "One atom at a time": []}
         for number, (_, image, _) in enumerate(pictures[::20]):
-            target = RegionPosterior(image / np.float32(255), 1.0, True, Run("", 0, 0, None, False)).evidence.posterior(
-                1.0
-            )
+            posterior = ParsePosterior(image / np.float32(255), 1.0, True, Run("", 0, 0, None, False))
+            target = posterior.regions.posterior(1.0)
             start = np.arange(len(target.sums)) * (begin != "one region")
             bonds = {
                 "Data-driven bonds": target.bonds,

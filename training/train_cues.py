@@ -1,6 +1,6 @@
 """Train the network behind `segment`'s learned cues, on the 200 training photographs of BSDS500.
 
-    python training/train_cues.py BSDS_FOLDER/train src/fieldwalk/parsing/cues.npz
+    python training/train_cues.py BSDS_FOLDER/train src/fieldwalk/parsing/proposals/network.npz
 
 It predicts how many people drew a boundary at each pixel, and an embedding in which the distance between two
 pixels says how many people put them in one region. It needs the `train` extra.

@@ -25,7 +25,6 @@ class Draw(NamedTuple):
     """That of each atom's region."""
     exists: Array
     """For each candidate."""
-    energy: Array
 
 
 class Chain:
@@ -50,6 +49,11 @@ class Chain:
         return (np.cumsum(self._regions.counts > 0) - 1)[self._regions.labels]
 
     @property
+    def families(self) -> Array:
+        """That of each atom's region."""
+        return self._regions.families[self._regions.labels]
+
+    @property
     def exists(self) -> Array:
         return np.zeros(0, bool)
 
@@ -60,7 +64,7 @@ class Chain:
         return float(self._regions.energies[:, -1].sum() + self._regions.costs[first != second].sum())
 
     def read(self) -> Draw:
-        return Draw(self.labels, self._regions.families[self._regions.labels], self.exists, np.array(self.energy))
+        return Draw(self.labels, self.families, self.exists)
 
 
 class JointChain(Chain):
@@ -82,17 +86,12 @@ class JointChain(Chain):
         """Make one move of the regions at each temperature, and then sweeps of the objects at a temperature of 1."""
         super().advance(temperatures)
         for _ in range(_OBJECT_SWEEPS):
-            key = draw_key(self._random)
-            move_objects(
-                self.target,
-                self.objects,
-                self.footprints,
-                self._regions,
-                self._state,
-                self._view,
-                self._birth_scratch,
-                key,
-            )
+            self.sweep_objects()
+
+    def sweep_objects(self) -> None:
+        """Offer a birth or a death from each candidate, and to make or break each link."""
+        states = self._regions, self._state, self._view
+        move_objects(self.target, self.objects, self.footprints, *states, self._birth_scratch, draw_key(self._random))
 
     @property
     def exists(self) -> Array:

@@ -80,7 +80,7 @@ class Scene:
     def __init__(
         self, coverage: Coverage, marks: Proposed, detections: list[Detection], unfinished: tuple[str, ...] = ()
     ) -> None:
-        """The candidates in a picture that has the given `coverage`. The search for `unfinished` kinds was cut short."""
+        """The candidates in a picture that has this `coverage`. The search for `unfinished` kinds was cut short."""
         self.unfinished = unfinished
         self.coverage = coverage
         self.marks = marks
