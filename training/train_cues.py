@@ -106,10 +106,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--steps", type=int, default=16_000)
-    parser.add_argument("--half", type=int, choices=(0, 1), help="Train on every other photograph, for fit_segment.py.")
     options = parser.parse_args()
     pictures = []
-    for path in sorted(options.folder.glob("*.jpg"))[options.half :: 1 if options.half is None else 2]:
+    for path in sorted(options.folder.glob("*.jpg")):
         people = np.load(path.with_suffix(".npz"))["segmentations"]
         pictures.append((Image.open(path).convert("RGB"), Image.fromarray(boundaries(people)), people))
     torch.manual_seed(0)

@@ -52,7 +52,7 @@ class Weights(NamedTuple):
 
 
 LEARNED = Weights(boundary=1.0, threshold=0.232, region=4.0, area=120.0, scatter=40.0, spread=0.6)
-CLASSIC = Weights(boundary=0.7, threshold=0.18, region=4.0, area=120.0, scatter=100.0, spread=0.5)
+CLASSIC = Weights(boundary=0.5, threshold=0.145, region=3.0, area=110.0, scatter=220.0, spread=0.4)
 
 
 def measure(cues: Cues) -> Measured:
