@@ -1,9 +1,11 @@
 """Drawn pictures whose right answers are known. The benchmarks use them too."""
 
 import numpy as np
-from PIL import Image, ImageDraw
+from matplotlib import get_data_path
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from skimage import data as samples
 
 
 def mosaic(seed, channels=3):
@@ -36,6 +38,22 @@ def stripes(period=8, angle=0.0, seed=0):
     inside = (abs(y - 120) < 70) & (abs(x - 160) < 80)
     dark = (0.2 * period + 0.5 - abs((x * np.cos(angle) + y * np.sin(angle)) % period - period / 2)).clip(0, 1)
     return 0.7 - 0.45 * inside * dark + rng.normal(0, 0.02, y.shape), inside
+
+
+def planted(count, shape, size):
+    """Boxes of one size at random places."""
+    corners = np.random.default_rng(0).uniform(0, np.subtract(shape[1::-1], size), (count, 2))
+    return np.hstack([corners, corners + size])
+
+
+def sign(text):
+    """A photograph with a sign on it, and the box of the text."""
+    page = Image.fromarray(samples.coffee())
+    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSerif.ttf", 44)
+    pen = ImageDraw.Draw(page)
+    pen.rectangle((30, 20, 570, 110), (20, 60, 140))
+    pen.text((50, 40), text, (250, 250, 230), font)
+    return np.asarray(page), pen.textbbox((50, 40), text, font)
 
 
 def solid(kind, rng):

@@ -16,10 +16,10 @@ import rasterio
 import tifffile
 import trimesh
 from commands import read, refusal, run
+from pictures import sign
 from PIL import Image, ImageDraw
 from scipy import special
 from test_model_files import UAI
-from test_parse import sign
 from test_reconstruct import block
 from test_stereo import pair
 from test_tasks import scene

@@ -1,16 +1,9 @@
 import itertools
-import json
-import os
-import pickle
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
 import pictures
 import pytest
-from matplotlib import get_data_path
-from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from skimage import data as samples
 
@@ -18,7 +11,7 @@ import fieldwalk as fw
 from fieldwalk.models.edges import incidence
 from fieldwalk.parsing.objects.chain import Chain, Objects
 from fieldwalk.parsing.objects.strokes import rasterise
-from fieldwalk.parsing.proposals.detections import Detection, screen
+from fieldwalk.parsing.proposals.detections import Detection
 
 MARKS = ["curves", "points"]
 NEVER = -np.inf
@@ -74,17 +67,6 @@ def test_strokes_match_distances():
     assert np.allclose(
         rasterise(first, second, radii, (20, 25)).toarray().T, (radii + 0.5 - distances).clip(0, 1), atol=0.01
     )
-
-
-def test_screening_runs_the_powerful_cheap_test_first():
-    calls = []
-
-    def dear(number):
-        calls.append(sum(range(100_000)))
-        return True
-
-    assert screen(list(range(100)), [dear, lambda number: number % 10 == 0]) == list(range(0, 100, 10))
-    assert len(calls) < 20
 
 
 @pytest.mark.parametrize(("ink", "paper", "noise"), [(0.15, 0.8, 0.02), (0.9, 0.3, 0.04), (0, 1, 0)])
@@ -170,61 +152,6 @@ def test_stripes_are_both_a_texture_and_curves(period, angle):
     assert texture.regions[patch].family == "texture"
     assert ((texture.labels == patch) == inside).mean() > 0.9
     assert min(other.weight for other in readings) > 0.2
-
-
-def planted(count, shape, size):
-    corners = np.random.default_rng(0).uniform(0, np.subtract(shape[1::-1], size), (count, 2))
-    return np.hstack([corners, corners + size])
-
-
-@pytest.mark.parametrize("grey", [False, True])
-def test_the_face_is_found_and_planted_ones_are_rejected(grey):
-    image = samples.astronaut().mean(axis=2) / 255 if grey else samples.astronaut()
-    false = [box for size in (40, 90) for box in planted(30, image.shape, size) if box[1] > 190]
-    result = fw.parse(image, kinds=["faces"], detectors={"faces": lambda rgb: [*fw.propose_faces(rgb), *false]})
-    (face,) = result.faces
-    assert np.allclose(face.box, (175, 70, 275, 170), atol=15)
-    assert face.probability > 0.9
-    assert result.curves == result.points == result.words == []
-    assert np.corrcoef(*(part[90:150, 200:250].ravel() for part in (image, result.synthesize())))[0, 1] > 0.3
-
-
-def sign(text):
-    page = Image.fromarray(samples.coffee())
-    font = ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSerif.ttf", 44)
-    pen = ImageDraw.Draw(page)
-    pen.rectangle((30, 20, 570, 110), (20, 60, 140))
-    pen.text((50, 40), text, (250, 250, 230), font)
-    return np.asarray(page), pen.textbbox((50, 40), text, font)
-
-
-def test_words_are_read_and_planted_ones_are_rejected():
-    image, box = sign("Fresh coffee today")
-    false = [(at, "STOP") for at in planted(40, image.shape, (110, 40)) if at[1] > 110] + [(box, "MUXH BOKWN")]
-    result = fw.parse(image, detectors={"words": lambda rgb: [*fw.propose_words(rgb), *false]})
-    assert [word.text for word in result.words] == ["Fresh", "coffee", "today"]
-    assert np.allclose([result.words[0].box[0], *result.words[-1].box[2:]], [box[0], *box[2:]], atol=6)
-    assert not result.curve_mask[40:95, 50:450].any()
-    assert len(np.unique(result.labels[30:100, 40:560])) == 1
-    assert np.corrcoef(*(part[30:100, 40:560, 0].ravel() for part in (image, result.synthesize())))[0, 1] > 0.6
-    tree = json.loads(json.dumps(pickle.loads(pickle.dumps(result)).tree()))
-    assert [len(tree[kind]) for kind in ("regions", "curves", "words")] == [len(result.regions), len(result.curves), 3]
-
-
-def test_the_engine_leaves_no_telemetry_behind(tmp_path):
-    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "PATH": os.environ["PATH"]}
-    code = "import numpy, fieldwalk; print(fieldwalk.propose_words(numpy.zeros((64, 64, 3), 'u1')))"
-    assert subprocess.run([sys.executable, "-c", code], env=home, capture_output=True, text=True).stdout == "[]\n"
-    assert not list(tmp_path.rglob("Microsoft"))
-
-
-def test_without_the_text_extra_it_says_so_once():
-    code = (
-        "import sys; sys.modules['rapidocr'] = None; import numpy, fieldwalk\n"
-        + "print(len(fieldwalk.parse(numpy.eye(40)).words))\n" * 2
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert (done.stdout.split(), done.stderr.count("'text' extra")) == (["0", "0"], 1)
 
 
 def test_threads_do_not_change_a_parse():

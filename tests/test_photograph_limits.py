@@ -7,8 +7,9 @@ import numpy as np
 import pictures
 import pytest
 from matplotlib.figure import Figure
+from pictures import sign
 from skimage import data as samples
-from test_parse import MARKS, sign
+from test_parse import MARKS
 from test_reconstruct import block, room
 
 import fieldwalk as fw

@@ -7,9 +7,10 @@ import numpy as np
 import pictures
 import pytest
 from matplotlib.figure import Figure
+from pictures import sign
 from scipy import ndimage
 from skimage import data as samples
-from test_parse import MARKS, sign
+from test_parse import MARKS
 from test_reconstruct import block, room, shaded
 
 import fieldwalk as fw

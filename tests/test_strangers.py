@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import listing
+from pictures import sign
 from PIL import Image
 from scipy import ndimage
 from skimage import data as samples
-from test_parse import sign
 from test_stereo import pair
 from typer.testing import CliRunner
 
