@@ -2,38 +2,26 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
-from math import inf
-from typing import Any
-
 import numpy as np
 from PIL import Image
-from skimage import data, feature
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.imaging.pictures import OPPONENT
 from fieldwalk.imaging.resizing import at_most
+from fieldwalk.parsing.proposals import cascade, ocr
 
-# The cascade's views: whether mirrored, degrees turned, the growth of its window, and its least side
-_VIEWS = ((1, 0, 1.13, 24), (-1, 0, 1.2, 26), (1, 22, 1.2, 32), (-1, 22, 1.2, 32))
 MAX_CASCADE_PIXELS = 1e6
 """A larger picture is reduced to this before faces are looked for."""
-_VIEW_NANOSECONDS = 800  # Roughly, for a pixel in one view
+_FACE_NANOSECONDS = 800  # Roughly, for each pixel: the cascade, and the face model on what it proposes
 
 
 def cascade_nanoseconds(threads: int) -> float:
     """Roughly how long the search for faces takes for each pixel."""
-    return _VIEW_NANOSECONDS * len(_VIEWS) / min(threads, len(_VIEWS))
+    return _FACE_NANOSECONDS / min(threads, len(cascade.VIEWS))
 
 
 def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float, ...]]:
-    """The boxes in which scikit-image's boosted cascade suspects a face. This is the default detector of `parse`.
+    """The boxes in which a boosted cascade suspects a face. This is the default detector of `parse`.
 
     Parameters
     ----------
@@ -45,7 +33,11 @@ def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float,
     Returns
     -------
     list of tuple of float
-        Each is (x0, y0, x1, y1). One face may have several, and some hold none: `parse` tests each against its model.
+        Each is (x0, y0, x1, y1). One face has several, and most hold none: `parse` tests each against its model.
+
+    References
+    ----------
+    Viola and Jones, "Rapid Object Detection using a Boosted Cascade of Simple Features", 2001.
 
     Examples
     --------
@@ -60,106 +52,11 @@ def propose_faces(image: Array, threads: int | None = None) -> list[tuple[float,
 
 
 def search_for_faces(image: Array, run: Run) -> list[tuple[float, ...]]:
-    """`propose_faces`. A view cannot be stopped, so the run is abandoned rather than begin one with too little time."""
-    grey = at_most(image @ OPPONENT[0] / 255, MAX_CASCADE_PIXELS)
-    if min(grey.shape) < 24:
-        return []
-    cascade = feature.Cascade(data.lbp_frontal_face_cascade_filename())
-    zoom = image.shape[1] / grey.shape[1]
-    centre = np.array(grey.shape[::-1]) @ [0.5, 0.5j]
-
-    def search(view: tuple[int, int, float, int]) -> list[tuple[float, ...]]:
-        (mirror, degrees, growth, least) = view
-        boxes = list[tuple[float, ...]]()
-        if run.spent + grey.size * _VIEW_NANOSECONDS / 1e9 > run.time_limit:
-            run.give_up()
-            return boxes
-        turned = Image.fromarray(grey[:, ::mirror].astype(np.float32)).rotate(degrees, Image.Resampling.BILINEAR)
-        for at in cascade.detect_multi_scale(np.array(turned), growth, 1, (least, least), (min(grey.shape),) * 2, 1):
-            place = (at["c"] + 1j * at["r"] + at["width"] * (0.5 + 0.5j) - centre) * np.exp(1j * np.radians(degrees))
-            x = centre.real + mirror * place.real
-            y = centre.imag + place.imag
-            half = at["width"] / 2
-            boxes.append((zoom * (x - half), zoom * (y - half), zoom * (x + half), zoom * (y + half)))
-        return boxes
-
-    return [box for boxes in run.pool.map(search, _VIEWS) for box in boxes]
-
-
-@cache
-def _engine(threads: int, process: int) -> Any:
-    """One for each process, because a forked child inherits no threads."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would otherwise report to its makers.
-    try:
-        from rapidocr import RapidOCR
-    except ImportError:
-        warnings.warn(
-            "words are not read: that needs fieldwalk's 'text' extra, as in pip install \".[text]\"", stacklevel=2
-        )
-        return None
-    settings = {
-        "Global.log_level": "critical",
-        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
-        "EngineConfig.onnxruntime.inter_op_num_threads": 1,
-    }
-    return RapidOCR(params=settings)
-
-
-@cache
-def _reading_lock(process: int) -> threading.Lock:
-    """An engine keeps state, and OpenCV has one number of threads for the whole process."""
-    return threading.Lock()
-
-
-@contextmanager
-def _opencv_threads(threads: int) -> Iterator[None]:
-    """RapidOCR resizes and warps with OpenCV, which would otherwise use every core."""
-    import cv2
-
-    before = cv2.getNumThreads()
-    if before <= threads:
-        yield
-        return
-    cv2.setNumThreads(threads)
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(before)
-
-
-def _sessions(engine: Any) -> list[Any]:
-    """The engine's ONNX Runtime sessions. RapidOCR does not publish them, so another version may give none."""
-    try:
-        return [getattr(engine, f"_load_{stage}_model")().session.session for stage in ("det", "cls", "rec")]
-    except AttributeError:
-        return []
-
-
-@contextmanager
-def _until_overdue(engine: Any, run: Run) -> Iterator[None]:
-    """Leave the block as soon as the time is up, even from the middle of a network."""
-    if run.time_limit == inf:
-        yield
-        return
-    from onnxruntime import RunOptions
-
-    options = RunOptions()
-    sessions = _sessions(engine)
-    for session in sessions:
-        session.run = partial(session.run, run_options=options)
-    seconds_left = min(run.time_limit - run.spent, threading.TIMEOUT_MAX)
-    timer = threading.Timer(seconds_left, setattr, (options, "terminate", True))
-    timer.start()
-    try:
-        yield
-    except Exception:
-        if not options.terminate:
-            raise
-        run.give_up()
-    finally:
-        timer.cancel()
-        for session in sessions:
-            del session.run
+    """`propose_faces`. If the time runs out, it has those that it found so far."""
+    grey = at_most(np.asarray(Image.fromarray(image).convert("L")), MAX_CASCADE_PIXELS)
+    zoom_y, zoom_x = np.divide(image.shape[:2], grey.shape)
+    boxes = cascade.search(np.rint(grey).astype(np.uint8), run) * [zoom_x, zoom_y, zoom_x, zoom_y]
+    return [tuple(box) for box in boxes.tolist()]
 
 
 def propose_words(image: Array, threads: int | None = None) -> list[tuple[Array, str]]:
@@ -193,13 +90,4 @@ def propose_words(image: Array, threads: int | None = None) -> list[tuple[Array,
 
 def search_for_words(image: Array, run: Run) -> list[tuple[Array, str]]:
     """`propose_words`. It finds none if the time runs out."""
-    if min(image.shape[:2]) < max(8, max(image.shape) / 50):
-        return []
-    threads = min(run.pool.threads, os.cpu_count() or 1)  # RapidOCR ignores a greater number.
-    engine = _engine(threads, os.getpid())
-    if engine is None:
-        return []
-    found: Any = None
-    with _reading_lock(os.getpid()), _opencv_threads(threads), _until_overdue(engine, run):
-        found = engine(np.ascontiguousarray(image[..., ::-1]))
-    return list(zip(found.boxes, found.txts)) if getattr(found, "txts", None) else []
+    return ocr.read_lines(image, run)

@@ -49,7 +49,7 @@ def _faces(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> 
     boxes = [placement.corners_within(_as_corners(box)) for box in proposals]
     visible = [corners for corners in boxes if _is_visible(corners, rgb.shape)]
     upright_boxes = [np.append(corners.min(axis=0), corners.max(axis=0)) for corners in visible]
-    return face_detections(rgb, upright_boxes, run.overdue)
+    return face_detections(rgb, np.reshape(upright_boxes, (-1, 4)), run)
 
 
 def _words(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> list[Detection]:
@@ -57,7 +57,7 @@ def _words(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> 
         raise ValueError("a detector of words must return pairs of a box and its text")
     lines = [(placement.corners_within(_as_corners(box)), text) for box, text in proposals]
     visible = [(corners, text) for corners, text in lines if _is_visible(corners, rgb.shape)]
-    return word_detections(rgb, visible, run.overdue)
+    return word_detections(rgb, visible, run)
 
 
 def detect(photograph: Photograph, kind: str, own_detector: Detector | None, run: Run) -> list[Detection]:
