@@ -1,5 +1,6 @@
 """`parse` on faces and words: annotated photographs by half of each set, pictures with neither, and drawn pages."""
 
+import codecs
 import csv
 import string
 from collections import defaultdict
@@ -8,15 +9,13 @@ from itertools import product
 import numpy as np
 from common import DATA, table, timed
 from matplotlib import get_data_path
+from pictures import detections, planted
 from PIL import Image, ImageDraw, ImageFont
 from scipy import optimize
 from skimage import data
 
 import fieldwalk as fw
-from fieldwalk.compute.run import Run
 from fieldwalk.parsing.proposals.detections import intersections_over_unions
-from fieldwalk.tasks.parse.proposals import detect
-from fieldwalk.tasks.photograph import as_photograph
 
 MIN_IOU = 0.3
 # The `val` photographs of BSDS500 that show a person, a carved face or lettering. Model-labelled, from thumbnails.
@@ -44,6 +43,7 @@ PAGE = (
 )
 # None of these is one of the word model's fonts, or one that it was calibrated on.
 PAGE_FONTS = ("cmr10", "cmss10", "cmtt10", "DejaVuSerif-Italic")
+PLANTED_WORDS = ("STOP", "hello", "EXIT", "2024", "Market", "NO", "little", "SALE")
 
 
 def read(path):
@@ -119,11 +119,12 @@ def halves():
     yield "Words", shown(words[1::2]), shown(words[::2]), shown(words)
 
 
-def detections(image):
-    """The faces and the words whose gains are positive. This skips the regions and curves, which take far longer."""
-    with Run("", None, 0, None, progress=False) as run:
-        photograph = as_photograph(image, None, None, crop=True, max_pixels=np.inf)
-        return [[one for one in detect(photograph, kind, None, run) if one.gain > 0] for kind in ("faces", "words")]
+def accepted(image, kind, proposals):
+    return sum(one.gain > 0 for one in detections(image, kind, lambda rgb: proposals))
+
+
+def faces_and_words(image):
+    return [[one for one in detections(image, kind) if one.gain > 0] for kind in ("faces", "words")]
 
 
 def false_alarms():
@@ -136,7 +137,7 @@ def false_alarms():
         "Road surfaces": map(read, sorted((DATA / "curves").glob("crack_*.jpg"))),
     }
     for name, images in sets.items():
-        seconds, found = zip(*(timed(lambda image=image: detections(image)) for image in images))
+        seconds, found = zip(*(timed(lambda image=image: faces_and_words(image)) for image in images))
         faces, words = (sum(map(len, kind)) for kind in zip(*found))
         yield name, len(found), faces, words, f"{np.median(seconds):.2f} (slowest {max(seconds):.2f})"
 
@@ -146,7 +147,27 @@ def other_kinds():
     yield "Words on drawn pages", shown(counts(pages(), "words", kinds=["words"]))
 
 
+def planted_proposals():
+    """Boxes at random on photographs with neither, and each word of the pages with the spelling of another."""
+    faces = words = 0
+    images = [image for image, _ in unpeopled(DATA)[1::2]]
+    for image in images:
+        boxes = [box for side in (30, 60, 120) for box in planted(10, image.shape, side)]
+        lines = list(zip(planted(len(PLANTED_WORDS), image.shape, (90, 32)), PLANTED_WORDS))
+        faces += accepted(image, "faces", boxes)
+        words += accepted(image, "words", lines)
+    yield "Faces, at random", f"{faces} of {len(images) * len(boxes)}"
+    yield "Words, at random", f"{words} of {len(images) * len(lines)}"
+    wrong = total = 0
+    for image, truth in pages():
+        lines = [(np.add(box, [-2, -2, 2, 2]), codecs.encode(text, "rot13")) for box, text in truth if text.isalpha()]
+        wrong += accepted(image, "words", lines)
+        total += len(lines)
+    yield "Wrong letters over real words", f"{wrong} of {total}"
+
+
 def main():
     table(["Set", "Tuned half", "Held-out half", "All"], halves())
     table(["Set", "Found"], other_kinds())
+    table(["Planted", "Accepted"], planted_proposals())
     table(["With neither", "Pictures", "Faces", "Words", "Seconds to look for both"], false_alarms())

@@ -7,6 +7,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage import data as samples
 
+from fieldwalk.compute.run import Run
+from fieldwalk.parsing.proposals.detections import distinct
+from fieldwalk.tasks.parse.proposals import detect
+from fieldwalk.tasks.photograph import as_photograph
+
 
 def mosaic(seed, channels=3):
     """Six patches, their labels and families. The last four have the same mean, and three of them the same variance."""
@@ -54,6 +59,12 @@ def sign(text):
     pen.rectangle((30, 20, 570, 110), (20, 60, 140))
     pen.text((50, 40), text, (250, 250, 230), font)
     return np.asarray(page), pen.textbbox((50, 40), text, font)
+
+
+def detections(image, kind, detector=None, threads=None):
+    """The faces or words that `parse` would consider, without the cost of its regions."""
+    with Run("", None, 0, threads, progress=False) as run:
+        return distinct(detect(as_photograph(image, None, None, crop=True, max_pixels=np.inf), kind, detector, run))
 
 
 def solid(kind, rng):

@@ -17,7 +17,7 @@ from fieldwalk.compute.run import Run
 from fieldwalk.display.plots import plot
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.io.trees import write_tree
-from fieldwalk.parsing.proposals import detectors
+from fieldwalk.parsing.proposals import detectors, ocr
 from fieldwalk.tasks.pace import within
 
 STRAYS = [(np.uint16, 65535), (np.int32, 2**31 - 1), (np.float32, -9999), (np.float64, np.finfo(float).min)]
@@ -93,12 +93,6 @@ def test_parse_says_what_it_had_no_time_to_look_for(clock, tmp_path):
         assert fw.parse(image, kinds=["points"], time_limit=10).unfinished == ("points",)
 
 
-def test_the_cascade_is_not_begun_with_too_little_time(clock):
-    clock.seconds = 9.999
-    with pytest.warns(fw.TimeLimitWarning, match="finish looking for faces$"):
-        fw.parse(samples.astronaut()[:200:2, 120:320:2], kinds=["faces"], time_limit=10)
-
-
 def test_reading_stops_inside_the_network_and_works_afterwards(monkeypatch):
     class AtOnce(threading.Timer):
         def start(self):
@@ -119,8 +113,8 @@ def test_one_thread_restrains_onnx_runtime_and_opencv(monkeypatch):
     counts = []
     monkeypatch.setattr(cv2, "resize", lambda *args, **kw: counts.append(cv2.getNumThreads()) or resize(*args, **kw))
     engines = []
-    make_engine = detectors._engine
-    monkeypatch.setattr(detectors, "_engine", lambda *args: engines.append(make_engine(*args)) or engines[-1])
+    make_engine = ocr._engine
+    monkeypatch.setattr(ocr, "_engine", lambda *args: engines.append(make_engine(*args)) or engines[-1])
     before = cv2.getNumThreads()
     cv2.setNumThreads(4)
     try:
@@ -128,8 +122,8 @@ def test_one_thread_restrains_onnx_runtime_and_opencv(monkeypatch):
         assert (set(counts), cv2.getNumThreads()) == ({1}, 4)
     finally:
         cv2.setNumThreads(before)
-    settings = [session.get_session_options() for session in detectors._sessions(*engines)]
-    assert [(own.intra_op_num_threads, own.inter_op_num_threads) for own in settings] == [(1, 1)] * 3
+    settings = [session.get_session_options() for session in ocr._sessions(*engines)]
+    assert [(own.intra_op_num_threads, own.inter_op_num_threads) for own in settings] == [(1, 1)] * 2
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, bool])

@@ -17,11 +17,11 @@ from PIL import Image
 from scipy import optimize
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from word_examples import proposals
+from word_examples import proposals, shapes
 
 from fieldwalk.compute.run import Run
 from fieldwalk.parsing.likelihoods import faces
-from fieldwalk.parsing.likelihoods.words import read_line
+from fieldwalk.parsing.likelihoods.words import Evidence, read_line
 from fieldwalk.parsing.proposals.detections import distinct, intersections_over_unions
 from fieldwalk.parsing.proposals.detectors import search_for_faces
 
@@ -29,14 +29,18 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 
 LINES = 500
 IDEOGRAPHIC_LINES = 120
+SHAPES = 120
 BACKGROUND_WEIGHT = 4  # A detector may propose many boxes with no text in them.
+SHAPE_WEIGHT = 0.3  # This makes a lone shape about as common as a lone letter.
 SYMBOL_FONTS = ("D050000L", "StandardSymbolsPS")
 
 
-def logistic(terms, truths, weights=None):
-    """The weights of `terms` that best predict `truths`, under a broad normal prior."""
+def logistic(terms, words, rivals, rival_weight=1):
+    """The weights of the `terms` of some evidence that best tell words from rivals, under a broad normal prior."""
+    examples = np.array([terms(evidence) for evidence in words + rivals])
+    is_word = np.arange(len(examples)) < len(words)
     model = LogisticRegression(C=100, fit_intercept=False, max_iter=10_000)
-    return model.fit(np.array(terms), truths, weights).coef_[0].round(2).tolist()
+    return model.fit(examples, is_word, np.where(is_word, 1, rival_weight)).coef_[0].round(2).tolist()
 
 
 def fit_faces(folder, run):
@@ -65,16 +69,14 @@ def fit_words(folder, fonts, ideographs):
     )
     right, misspelt, absent = [], [], []
     for picture, corners, text, real_text in lines:
-        for word, evidence in read_line(picture, corners, text):
+        for word, evidence, _ in read_line(picture, corners, text):
             is_right = word.text.lower() in real_text.lower().split()
             (right if is_right else misspelt if real_text else absent).append(evidence)
-
-    truths = np.arange(len(right + absent)) < len(right)
-    terms = [evidence.against_background() for evidence in right + absent]
-    print("_BACKGROUND_WEIGHTS:", logistic(terms, truths, np.where(truths, 1, BACKGROUND_WEIGHT)))
+    solid = [reading.evidence for line in shapes(SHAPES, photographs, random) for reading in read_line(*line)]
     known = [evidence for evidence in right if not evidence.unknown]
-    terms = [evidence.against_other_letters() for evidence in known + misspelt]
-    print("_OTHER_LETTERS_WEIGHTS:", logistic(terms, np.arange(len(terms)) < len(known)))
+    print("_BACKGROUND_WEIGHTS:", logistic(Evidence.against_background, right, absent, BACKGROUND_WEIGHT))
+    print("_SHAPES_WEIGHTS:", logistic(Evidence.against_shapes, right, solid, SHAPE_WEIGHT))
+    print("_OTHER_LETTERS_WEIGHTS:", logistic(Evidence.against_other_letters, known, misspelt))
 
 
 def main():

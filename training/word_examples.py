@@ -88,3 +88,28 @@ def proposals(count, fonts, photographs, random, ideographic=False):
             yield textless, corners, text, ""
         else:
             yield picture, corners, misspelt(text, random), text
+
+
+def shapes(count, photographs, random):
+    """Tuples of a picture, corners and a text, for one or two mottled discs or posts that look like letters."""
+    for _ in range(count):
+        height = int(random.integers(16, 80))
+        is_round = random.random() < 0.75
+        width = height * (random.uniform(0.6, 1.1) if is_round else random.uniform(0.15, 0.8))
+        text = "".join(random.choice(list("0Oo" if is_round else "I1D"), random.choice([1, 1, 1, 2])))
+        lefts = height / 2 + width * random.uniform(1.1, 1.5) * np.arange(len(text))
+        size = (int(lefts[-1] + width + height / 2), 2 * height)
+        mask = Image.new("L", size)
+        pen = ImageDraw.Draw(mask)
+        for left in lefts:
+            (pen.ellipse if is_round else pen.rectangle)((left, height / 2, left + width, 1.5 * height), 255)
+        colours = random.permutation([random.integers(110, size=3), random.integers(140, 256, size=3)])
+        front, back = (
+            Image.blend(
+                Image.new("RGB", size, tuple(colour)), scenery(photographs, size, random), random.uniform(0, 0.7)
+            )
+            for colour in colours
+        )
+        x0, y0, x1, y1 = mask.getbbox() + height * random.uniform(0, 0.3) * np.array([-1, -1, 1, 1])
+        corners = np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]])
+        yield photographed(Image.composite(front, back, mask), height, random), corners, text

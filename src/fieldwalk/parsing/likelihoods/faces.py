@@ -14,8 +14,8 @@ from fieldwalk.parsing.likelihoods.face_network import SIDE, Verdicts, judge
 from fieldwalk.parsing.likelihoods.patches import Poses, Pyramid
 from fieldwalk.parsing.proposals.detections import Detection, intersections_over_unions
 
-PRICE = 2.17
-"""gain = log likelihood ratio − PRICE. It is minus the log prior odds of a settled pose, from `training/fit_gains.py`."""
+PRICE = 2.17  # From `training/fit_gains.py`
+"""gain = log likelihood ratio − PRICE. So it is minus the log prior odds of a settled pose."""
 
 # A pose is corrected in rounds. In each, one whose log ratio is below that round's bar is dropped.
 _BARS = (-3.0, -1.0, -1.0)
@@ -30,6 +30,7 @@ _MIN_SIDE = 12  # Pixels. A smaller face has no features.
 _OVAL_WIDTH = 0.85
 _OVAL_HEIGHT = 1.1
 _OVAL_EDGE = 1 / 6
+_DRAWN_SIDE = 40  # Of the grid that holds its cover and its look
 
 
 def _verdicts(pyramid: Pyramid, poses: Poses, run: Run) -> Verdicts:
@@ -75,17 +76,17 @@ def _mean_log_ratio(pyramid: Pyramid, pose: Poses) -> float:
 
 
 def _oval() -> Array:
-    steps = np.linspace(-1, 1, SIDE)
+    steps = np.linspace(-1, 1, _DRAWN_SIDE)
     radii = np.hypot(steps / _OVAL_WIDTH, steps[:, None] / _OVAL_HEIGHT)
     return ((1 - radii) / _OVAL_EDGE).clip(0, 1)
 
 
 def _look(rgb: Array, box: Array) -> Array:
-    """The box's colours, at the resolution at which the model sees it."""
+    """The box's colours, on a coarse grid."""
     x0, y0, x1, y1 = np.rint(box).astype(int)
     rows = np.arange(y0, y1).clip(0, rgb.shape[0] - 1)
     columns = np.arange(x0, x1).clip(0, rgb.shape[1] - 1)
-    return resized(rgb[np.ix_(rows, columns)], (SIDE, SIDE))
+    return resized(rgb[np.ix_(rows, columns)], (_DRAWN_SIDE, _DRAWN_SIDE))
 
 
 def face_detections(rgb: Array, boxes: Array, run: Run) -> list[Detection]:

@@ -39,7 +39,7 @@ class Poses(NamedTuple):
 
 
 class Pyramid:
-    """A grey picture with reduced copies, made when first needed, so that a large square is sampled without aliasing."""
+    """A grey picture with reduced copies, made as needed, so that a large square is sampled without aliasing."""
 
     def __init__(self, plane: Array) -> None:
         self._levels = {0: plane}

@@ -26,6 +26,7 @@ _INK_SLACK = 2  # By how much real strokes may stray from the template's
 _TEMPLATE_INK = 0.15  # The template has a stroke where it exceeds this.
 _FAINTEST_INK = 0.25  # A pixel with more than this share of ink is hidden, with its neighbours.
 _COLOUR_POWER = 4  # Weights are raised to this, so that blends of ink and paper count for little.
+_NO_HOLES = 0.1  # The weight of strokes among holes, so that a letter with none, such as I, is solid
 _MAX_COVER_PIXELS = 1e5
 
 
@@ -45,16 +46,20 @@ def _sides(corners: Array) -> tuple[float, float]:
     return max(length, 1), max(height, 1)
 
 
+def in_reading_order(corners: Array, text: str) -> Array:
+    """A box's corners (x, y) from the text's top left. Letters in a tall box are taken to run down the picture."""
+    length, height = _sides(corners @ [1, 1j])
+    runs_down = height > _COLUMN_ASPECT * length and len(text) > 1
+    return np.roll(corners, -1, axis=0) if runs_down else corners
+
+
 class Strip:
     """The part of a picture within four corners (x, y), which are clockwise from the text's top left."""
 
-    def __init__(self, rgb: Array, corners: Array, letter_count: int) -> None:
+    def __init__(self, rgb: Array, corners: Array) -> None:
         self._rgb = rgb
         self._corners = corners @ [1, 1j]
         length, height = _sides(self._corners)
-        if height > _COLUMN_ASPECT * length and letter_count > 1:
-            self._corners = np.roll(self._corners, -1)
-            length, height = _sides(self._corners)
         self.length = int(np.clip(round(length * HEIGHT / height), MARGIN, _MAX_LENGTH))
         """In columns, without the margins."""
         self._colours = self._straightened(corners, height)
@@ -78,6 +83,12 @@ class Strip:
         bottom = bottom_left + along * (bottom_right - bottom_left)
         return top + row / HEIGHT * (bottom - top)
 
+    def corners_of(self, columns: slice) -> Array:
+        """The corners (x, y) in the picture of some of its columns."""
+        ends = np.array([columns.start, columns.stop, columns.stop, columns.start])
+        places = self._place(ends, np.array([0, 0, HEIGHT, HEIGHT]))
+        return np.column_stack([places.real, places.imag])
+
     def _straightened(self, corners: Array, height: float) -> Array:
         around, (left, top) = window(self._rgb, [*corners.min(axis=0), *corners.max(axis=0)], height / 2)
         small = rescaled(around, min(HEIGHT / height, 1))
@@ -93,10 +104,20 @@ class Strip:
         outside = (activity[: top + 1].min() + activity[bottom - 1 :].min()) / 2
         return float(np.median(activity[top:bottom]) - outside)
 
+    def hollowness(self, columns: slice, ink: Array) -> float:
+        """The colour between the strokes of a template's letters, from 0 for that of the ink to 1 for the paper's."""
+        from_above = np.maximum.accumulate(ink)
+        from_below = np.maximum.accumulate(ink[::-1])[::-1]
+        solid = np.minimum(from_above, from_below)
+        holes = np.maximum(solid - ink, _NO_HOLES * ink)
+        stroke, hole, paper = (_mean_colour(self._colours[:, columns], part) for part in (ink, holes, 1 - solid))
+        contrast = paper - stroke
+        return float(np.clip((hole - stroke) @ contrast / (contrast @ contrast + 1e-9), 0, 1))
+
     def detection(self, text: str, gain: float, start: int, ink: Array, shade: Array) -> Detection:
         """A word whose template's `ink`, and the `shade` in which ink is positive, begin at column `start`.
 
-        The template gives the colours of ink and paper, and where to look. The pixels then give the strokes' own shapes.
+        The template gives the colours of ink and paper, and where to look. The pixels give the strokes' own shapes.
         """
         near = ndimage.maximum_filter(ink > _TEMPLATE_INK, 2 * _INK_SLACK + 1)
         rows, columns = ndimage.find_objects(near.astype(np.int8))[0]

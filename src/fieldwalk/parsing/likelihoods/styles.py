@@ -48,7 +48,8 @@ def _row_weights(template: Template, style: Style) -> Array:
 
 
 def _drawn(template: Template, row_weights: Array) -> Array:
-    return ndimage.gaussian_filter1d(row_weights @ template.ink, _STROKE_BLUR)
+    ink = ndimage.gaussian_filter1d(row_weights @ template.ink, _STROKE_BLUR)
+    return ink * (template.letters != GAP)  # A gap may be stretched, and would smear what was blurred into it.
 
 
 def _costs(shade: Array, expected: Array) -> Array:
@@ -72,7 +73,7 @@ class Fit:
         self.cost = float(self.alignment.totals[-1, -1])
 
     def warped_ink(self, path: Array) -> Array:
-        """The ink in the strip's columns. A letter of unknown shape may be any pattern, but explains only part of it."""
+        """The ink in the strip's columns. A letter of unknown shape may be any pattern, but explains only part."""
         rows = np.s_[self.style.top : self.style.bottom]
         any_pattern = np.zeros_like(self.shade)
         any_pattern[rows] = _UNKNOWN_INK + _UNKNOWN_STROKE * (self.shade[rows] > 0)

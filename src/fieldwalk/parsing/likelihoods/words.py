@@ -1,4 +1,4 @@
-"""Words: a proposed spelling, rendered and warped, competes with the background and with any other letters."""
+"""Words: a proposed spelling, rendered and warped, competes with the background, solid shapes and other letters."""
 
 import re
 from collections.abc import Iterator
@@ -9,14 +9,18 @@ import numpy as np
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.parsing.likelihoods.strips import MARGIN, Strip, detail
+from fieldwalk.parsing.likelihoods.strips import MARGIN, Strip, detail, in_reading_order
 from fieldwalk.parsing.likelihoods.styles import best_fit
 from fieldwalk.parsing.proposals.detections import Detection
 
-# The weights of `Evidence.against_background` and `Evidence.against_other_letters`, from `training/fit_gains.py`
-_BACKGROUND_WEIGHTS = np.array([2.81, 3.71, -1.92, 3.53, -1.79])
-_OTHER_LETTERS_WEIGHTS = np.array([0.81, -12.86, 2.32, 1.78])
+# A word's log odds against each rival are linear in the terms that `Evidence` gives. The weights are from
+# `training/fit_gains.py`
+_BACKGROUND_WEIGHTS = np.array([2.98, 3.29, -1.73, 3.06, -0.79])
+_SHAPES_WEIGHTS = np.array([4.7, 2.03, -4.51])
+_OTHER_LETTERS_WEIGHTS = np.array([1.03, -14.29, 2.36, 1.88])
 
+_CONVINCING_GAIN = 3.0
+_MIN_LETTERS_ALONE = 3  # With fewer, a style of its own would fit almost anything.
 _MIN_CONTRAST = 0.002
 _MIN_LETTER_WIDTH = 3  # In the strip's columns
 _MIN_STROKE_INK = 0.3  # A word whose template has less was squeezed away.
@@ -36,24 +40,34 @@ class Evidence(NamedTuple):
     """The share of its width whose letters the fonts lack."""
     shortfall: float
     """The further share of the variance that the best string of any letters explains."""
+    hollowness: float
+    """See `Strip.hollowness`."""
+    letters_in_line: int
 
     def against_background(self) -> Array:
         terms = [log(self.fit + _FIT_FLOOR), self.clearance, self.unknown, 1]
         return np.append(sqrt(self.letters) * np.array(terms), 1)
+
+    def against_shapes(self) -> Array:
+        """The outline of a disc is an O, and that of a post is an I. But few such shapes stand in a row."""
+        return np.array([self.hollowness, self.letters_in_line, 1])
 
     def against_other_letters(self) -> Array:
         terms = [log(self.fit + _FIT_FLOOR), max(self.shortfall, 0) * (1 - self.unknown), 1]
         return np.append(sqrt(self.letters) * np.array(terms), 1)
 
     def gain(self) -> float:
-        """log p(word) / (p(background) + p(other letters)), from the word's log odds against each."""
-        background = _BACKGROUND_WEIGHTS @ self.against_background()
-        other_letters = _OTHER_LETTERS_WEIGHTS @ self.against_other_letters()
-        return float(-np.logaddexp(-background, -other_letters))
+        """log p(word) / Σ p(rival)."""
+        log_odds = [
+            _BACKGROUND_WEIGHTS @ self.against_background(),
+            _SHAPES_WEIGHTS @ self.against_shapes(),
+            _OTHER_LETTERS_WEIGHTS @ self.against_other_letters(),
+        ]
+        return float(-np.logaddexp.reduce(np.negative(log_odds)))
 
 
 def _beyond_bands(values: Array) -> Array:
-    """What is left of a word's box once bands along it have explained their part, and bands across it half of theirs."""
+    """What is left of a word's box once bands along it have explained their part, and bands across it half."""
     values = values - values.mean(axis=0) / 2
     return values - values.mean(axis=1, keepdims=True)
 
@@ -65,12 +79,21 @@ def _fit_per_pixel(shade: Array, expected: Array) -> float:
     return -log(1 - min(explained, _MAX_EXPLAINED)) / 2
 
 
-def read_line(rgb: Array, corners: Array, text: str) -> Iterator[tuple[Detection, Evidence]]:
-    """Each word of a proposed line, with the evidence that its gain comes from."""
-    text = " ".join(filter(str.isprintable, text.split()))
-    if not any(map(str.isalnum, text)):
-        return
-    strip = Strip(rgb, corners, len(text))
+def _count_letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
+
+
+class Reading(NamedTuple):
+    """A word as fitted, the evidence that its gain comes from, and the corners of its part of the line."""
+
+    word: Detection
+    evidence: Evidence
+    corners: Array
+
+
+def _readings(rgb: Array, corners: Array, text: str, letters_in_line: int) -> Iterator[Reading]:
+    """Each word of some text, all in one style."""
+    strip = Strip(rgb, corners)
     if strip.contrast < _MIN_CONTRAST or strip.length <= _MIN_LETTER_WIDTH * len(text):
         return
     fit = best_fit(strip, text)
@@ -87,22 +110,38 @@ def read_line(rgb: Array, corners: Array, text: str) -> Iterator[tuple[Detection
         first, last = np.flatnonzero(own)[[0, -1]]
         columns = np.s_[max(first - MARGIN, 0) : last + 1 + MARGIN]
         shade = fit.shade[:, columns]
+        own_ink = ink[:, columns] * own[columns]
         excess = excess_costs[columns][-1] - excess_costs[columns][0]
         evidence = Evidence(
-            letters=max(sum(map(str.isalnum, word.group())), 1),
+            letters=max(_count_letters(word.group()), 1),
             fit=_fit_per_pixel(shade, expected[:, columns]),
             clearance=strip.clearance(columns, fit.style.top, fit.style.bottom),
             unknown=float(fit.template.unknown[path[own]].mean()),
             shortfall=float(excess / (np.square(shade).sum() + 1e-9)),
+            hollowness=strip.hollowness(columns, own_ink),
+            letters_in_line=letters_in_line,
         )
-        own_ink = ink[:, columns] * own[columns]
-        yield strip.detection(word.group(), evidence.gain(), columns.start, own_ink, shade), evidence
+        detection = strip.detection(word.group(), evidence.gain(), columns.start, own_ink, shade)
+        yield Reading(detection, evidence, strip.corners_of(columns))
+
+
+def read_line(rgb: Array, corners: Array, text: str) -> Iterator[Reading]:
+    """Each word of a proposed line. A line may bend or change its font, so a doubtful word is also fitted alone."""
+    text = " ".join(filter(str.isprintable, text.split()))
+    letters = _count_letters(text)
+    if not letters:
+        return
+    for in_line in _readings(rgb, in_reading_order(corners, text), text, letters):
+        word = in_line.word
+        doubtful = word.gain < _CONVINCING_GAIN and word.text != text and in_line.evidence.letters >= _MIN_LETTERS_ALONE
+        alone = _readings(rgb, in_line.corners, word.text, letters) if doubtful else ()
+        yield max([in_line, *alone], key=lambda reading: reading.word.gain)
 
 
 def word_detections(rgb: Array, lines: list[tuple[Array, str]], run: Run) -> list[Detection]:
     """The words of proposed lines, each of which is four corners and a text."""
 
     def words_of(line: tuple[Array, str]) -> list[Detection]:
-        return [] if run.overdue() else [word for word, _ in read_line(rgb, *line)]
+        return [] if run.overdue() else [reading.word for reading in read_line(rgb, *line)]
 
     return [word for words in run.pool.map(words_of, lines) for word in words]

@@ -22,6 +22,7 @@ _MIN_STAGES = 13  # Of 20. A window that passes this many is proposed.
 _STRIDE = 2  # Pixels between windows
 _GROWTH = 2 ** (1 / 5)  # From one size of window to the next
 _OVERHANG = 3  # Pixels by which a window may overhang the picture
+_MAX_TURNED_ASPECT = 12  # A longer picture is not turned, since that would make it many times larger.
 _CELL = 0.2  # Windows of like size whose centres share a cell of this many sides are one proposal.
 _SIZE_CELL = 0.3  # Sizes are alike if their logarithms share a cell of this width.
 
@@ -95,7 +96,7 @@ def _pattern(sums: Array, corner: np.uint64, across: np.uint64, down: np.uint64)
 
 @kernel
 def _count_stages(sums: Array, width: int, steps: Array, cascade: Stages, passed: Array) -> None:
-    """`sums` is a flat summed-area table, and `steps` has each classifier's offset, cell width and cell height in it."""
+    """`sums` is a flat summed-area table. `steps` has each classifier's offset, cell width and cell height in it."""
     for row in range(passed.shape[0]):
         for column in range(passed.shape[1]):
             origin = np.uint64(_STRIDE * (row * width + column))
@@ -150,7 +151,9 @@ def _search_view(grey: Array, view: View, run: Run) -> Array:
 
 def search(grey: Array, run: Run) -> Array:
     """Boxes (x0, y0, x1, y1) that may hold a face in a uint8 picture, with the likeliest first."""
-    windows = np.vstack(run.pool.map(lambda view: _search_view(grey, view, run), VIEWS))
+    is_sliver = max(grey.shape) > _MAX_TURNED_ASPECT * min(grey.shape)
+    views = [view for view in VIEWS if not (view.degrees and is_sliver)]
+    windows = np.vstack(run.pool.map(lambda view: _search_view(grey, view, run), views))
     windows = windows[np.argsort(-windows[:, 3], kind="stable")]
     size_cells = np.floor(np.log(windows[:, 2:3]) / _SIZE_CELL)
     place_cells = np.floor(windows[:, :2] / (_CELL * np.exp(_SIZE_CELL * (size_cells + 0.5))))
