@@ -9,6 +9,7 @@ import pytest
 from matplotlib import get_data_path
 from pictures import detections, planted, sign
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 
 import fieldwalk as fw
 from fieldwalk.parsing.likelihoods.lettering import Alignment
@@ -87,6 +88,7 @@ def test_a_ring_is_a_letter_and_a_disc_is_not():
     proposals = [((10, 8, 70, 72), "O")]
     assert accepted((radii < 26) & (radii > 18), proposals)
     assert not accepted(radii < 26, proposals)
+    assert not accepted(np.tile(radii[:, 10:70] < 26, 5), [((0, 8, 300, 72), "00000")])
 
 
 @pytest.mark.parametrize("quarter_turns", [1, 2, 3])
@@ -122,3 +124,10 @@ def test_without_the_text_extra_it_says_so_once():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stdout.split(), done.stderr.count("'text' extra")) == (["0", "0"], 1)
+
+
+def test_a_sagging_line_is_read_to_its_ends():
+    ink, [((x0, y0, x1, y1), text)] = written([((8, 20), 20, "the ends of this line bend up to me")], (320, 64))
+    rows, columns = np.indices(ink.shape)
+    bent = ndimage.map_coordinates(ink, [rows + 5 * np.square(columns / 160 - 1), columns], order=1)
+    assert [word.text for word in accepted(1 - bent, [((x0, y0 - 4, x1, y1), text)])] == text.split()

@@ -17,7 +17,7 @@ from PIL import Image
 from scipy import optimize
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
-from word_examples import proposals, shapes
+from word_examples import numbers, proposals, shapes
 
 from fieldwalk.compute.run import Run
 from fieldwalk.parsing.likelihoods import faces
@@ -29,9 +29,8 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 
 LINES = 500
 IDEOGRAPHIC_LINES = 120
-SHAPES = 120
+SHAPES = 120  # And as many numbers that look like them
 BACKGROUND_WEIGHT = 4  # A detector may propose many boxes with no text in them.
-SHAPE_WEIGHT = 0.3  # This makes a lone shape about as common as a lone letter.
 SYMBOL_FONTS = ("D050000L", "StandardSymbolsPS")
 
 
@@ -59,6 +58,10 @@ def fit_faces(folder, run):
     print(f"PRICE: {price:.2f}")
 
 
+def evidence_of(lines):
+    return [reading.evidence for line in lines for reading in read_line(*line)]
+
+
 def fit_words(folder, fonts, ideographs):
     random = np.random.default_rng(0)
     fonts = [font for font in sorted(fonts) if font.stem not in SYMBOL_FONTS]
@@ -72,10 +75,11 @@ def fit_words(folder, fonts, ideographs):
         for word, evidence, _ in read_line(picture, corners, text):
             is_right = word.text.lower() in real_text.lower().split()
             (right if is_right else misspelt if real_text else absent).append(evidence)
-    solid = [reading.evidence for line in shapes(SHAPES, photographs, random) for reading in read_line(*line)]
+    solid = evidence_of(shapes(SHAPES, photographs, random))
+    hollow = evidence_of(numbers(SHAPES, fonts, photographs, random))
     known = [evidence for evidence in right if not evidence.unknown]
     print("_BACKGROUND_WEIGHTS:", logistic(Evidence.against_background, right, absent, BACKGROUND_WEIGHT))
-    print("_SHAPES_WEIGHTS:", logistic(Evidence.against_shapes, right, solid, SHAPE_WEIGHT))
+    print("_SHAPES_WEIGHTS:", logistic(Evidence.against_shapes, right + hollow, solid))
     print("_OTHER_LETTERS_WEIGHTS:", logistic(Evidence.against_other_letters, known, misspelt))
 
 

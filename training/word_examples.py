@@ -7,6 +7,8 @@ from pydoc_data.topics import topics
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from fieldwalk.parsing.likelihoods.words import ROUND_LETTERS, STRAIGHT_LETTERS
+
 VOCABULARY = re.findall(r"\b[A-Za-z]{1,12}\b", " ".join(topics.values()))
 IDEOGRAPHS = [chr(code) for code in range(0x4E00, 0x6000)]
 
@@ -90,13 +92,23 @@ def proposals(count, fonts, photographs, random, ideographic=False):
             yield picture, corners, misspelt(text, random), text
 
 
+def numbers(count, fonts, photographs, random):
+    """Tuples of a picture, corners and a text, for real lines such as 60 and 100, which have no telling letter."""
+    for _ in range(count):
+        text = "".join(random.choice(list("001689"), random.geometric(0.4)))
+        picture, _, corners = scene(text, fonts[random.integers(len(fonts))], photographs, random)
+        yield picture, corners, text
+
+
 def shapes(count, photographs, random):
-    """Tuples of a picture, corners and a text, for one or two mottled discs or posts that look like letters."""
+    """Tuples of a picture, corners and a text, for a row of mottled discs or posts that look like letters."""
     for _ in range(count):
         height = int(random.integers(16, 80))
         is_round = random.random() < 0.75
         width = height * (random.uniform(0.6, 1.1) if is_round else random.uniform(0.15, 0.8))
-        text = "".join(random.choice(list("0Oo" if is_round else "I1D"), random.choice([1, 1, 1, 2])))
+        text = "".join(random.choice(list(ROUND_LETTERS if is_round else STRAIGHT_LETTERS), random.geometric(0.4)))
+        if random.random() < 0.1:
+            text = any_word(random, 1) + text[1:]
         lefts = height / 2 + width * random.uniform(1.1, 1.5) * np.arange(len(text))
         size = (int(lefts[-1] + width + height / 2), 2 * height)
         mask = Image.new("L", size)

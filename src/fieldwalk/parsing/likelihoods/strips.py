@@ -8,6 +8,7 @@ from scipy import ndimage
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred, sample
 from fieldwalk.imaging.resizing import at_most, rescaled
+from fieldwalk.parsing.likelihoods.bends import find_bend, shifts
 from fieldwalk.parsing.proposals.detections import Detection, window
 
 HEIGHT = 32
@@ -62,7 +63,11 @@ class Strip:
         length, height = _sides(self._corners)
         self.length = int(np.clip(round(length * HEIGHT / height), MARGIN, _MAX_LENGTH))
         """In columns, without the margins."""
+        self._bend = np.zeros(2)
         self._colours = self._straightened(corners, height)
+        self._bend = find_bend(self._colours)
+        if self._bend.any():
+            self._colours = self._straightened(corners, height)
 
         varying = detail(self._colours)
         listed = varying[_EDGE_ROWS:-_EDGE_ROWS].reshape(-1, 3)
@@ -81,7 +86,7 @@ class Strip:
         along = (column - MARGIN) / self.length
         top = top_left + along * (top_right - top_left)
         bottom = bottom_left + along * (bottom_right - bottom_left)
-        return top + row / HEIGHT * (bottom - top)
+        return top + (row + shifts(self._bend, along)) / HEIGHT * (bottom - top)
 
     def corners_of(self, columns: slice) -> Array:
         """The corners (x, y) in the picture of some of its columns."""

@@ -15,9 +15,14 @@ from fieldwalk.parsing.proposals.detections import Detection
 
 # A word's log odds against each rival are linear in the terms that `Evidence` gives. The weights are from
 # `training/fit_gains.py`
-_BACKGROUND_WEIGHTS = np.array([2.98, 3.29, -1.73, 3.06, -0.79])
-_SHAPES_WEIGHTS = np.array([4.7, 2.03, -4.51])
-_OTHER_LETTERS_WEIGHTS = np.array([1.03, -14.29, 2.36, 1.88])
+_BACKGROUND_WEIGHTS = np.array([2.99, 2.91, -1.66, 3.19, -0.81])
+_SHAPES_WEIGHTS = np.array([5.58, 2.07, -3.24])
+_OTHER_LETTERS_WEIGHTS = np.array([1.04, -14.25, 2.37, 1.89])
+
+ROUND_LETTERS = "0Oo689Q"
+STRAIGHT_LETTERS = "1IlD"
+SHAPE_LIKE = ROUND_LETTERS + STRAIGHT_LETTERS
+"""The letters for which a detector may take a disc or a post."""
 
 _CONVINCING_GAIN = 3.0
 _MIN_LETTERS_ALONE = 3  # With fewer, a style of its own would fit almost anything.
@@ -42,15 +47,16 @@ class Evidence(NamedTuple):
     """The further share of the variance that the best string of any letters explains."""
     hollowness: float
     """See `Strip.hollowness`."""
-    letters_in_line: int
+    telling_letters: int
+    """How many of its whole line's letters are not `SHAPE_LIKE`."""
 
     def against_background(self) -> Array:
         terms = [log(self.fit + _FIT_FLOOR), self.clearance, self.unknown, 1]
         return np.append(sqrt(self.letters) * np.array(terms), 1)
 
     def against_shapes(self) -> Array:
-        """The outline of a disc is an O, and that of a post is an I. But few such shapes stand in a row."""
-        return np.array([self.hollowness, self.letters_in_line, 1])
+        """The outline of a disc is an O, and that of a post is an I. But few shapes are like the other letters."""
+        return np.array([self.hollowness, self.telling_letters, 1])
 
     def against_other_letters(self) -> Array:
         terms = [log(self.fit + _FIT_FLOOR), max(self.shortfall, 0) * (1 - self.unknown), 1]
@@ -91,7 +97,7 @@ class Reading(NamedTuple):
     corners: Array
 
 
-def _readings(rgb: Array, corners: Array, text: str, letters_in_line: int) -> Iterator[Reading]:
+def _readings(rgb: Array, corners: Array, text: str, telling_letters: int) -> Iterator[Reading]:
     """Each word of some text, all in one style."""
     strip = Strip(rgb, corners)
     if strip.contrast < _MIN_CONTRAST or strip.length <= _MIN_LETTER_WIDTH * len(text):
@@ -119,7 +125,7 @@ def _readings(rgb: Array, corners: Array, text: str, letters_in_line: int) -> It
             unknown=float(fit.template.unknown[path[own]].mean()),
             shortfall=float(excess / (np.square(shade).sum() + 1e-9)),
             hollowness=strip.hollowness(columns, own_ink),
-            letters_in_line=letters_in_line,
+            telling_letters=telling_letters,
         )
         detection = strip.detection(word.group(), evidence.gain(), columns.start, own_ink, shade)
         yield Reading(detection, evidence, strip.corners_of(columns))
@@ -128,13 +134,13 @@ def _readings(rgb: Array, corners: Array, text: str, letters_in_line: int) -> It
 def read_line(rgb: Array, corners: Array, text: str) -> Iterator[Reading]:
     """Each word of a proposed line. A line may bend or change its font, so a doubtful word is also fitted alone."""
     text = " ".join(filter(str.isprintable, text.split()))
-    letters = _count_letters(text)
-    if not letters:
+    if not _count_letters(text):
         return
-    for in_line in _readings(rgb, in_reading_order(corners, text), text, letters):
+    telling = sum(letter.isalnum() and letter not in SHAPE_LIKE for letter in text)
+    for in_line in _readings(rgb, in_reading_order(corners, text), text, telling):
         word = in_line.word
         doubtful = word.gain < _CONVINCING_GAIN and word.text != text and in_line.evidence.letters >= _MIN_LETTERS_ALONE
-        alone = _readings(rgb, in_line.corners, word.text, letters) if doubtful else ()
+        alone = _readings(rgb, in_line.corners, word.text, telling) if doubtful else ()
         yield max([in_line, *alone], key=lambda reading: reading.word.gain)
 
 
