@@ -30,7 +30,7 @@ sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 LINES = 500
 IDEOGRAPHIC_LINES = 120
 SHAPES = 120  # And as many numbers that look like them
-BACKGROUND_WEIGHT = 4  # A detector may propose many boxes with no text in them.
+BACKGROUND_WEIGHT = 4  # Pictures at large have more background for each face or word than these sets do.
 SYMBOL_FONTS = ("D050000L", "StandardSymbolsPS")
 
 
@@ -53,8 +53,9 @@ def fit_faces(folder, run):
         for face in distinct(faces.face_detections(np.float32(image) / 255, boxes, run)):
             log_ratios.append(face.gain + faces.PRICE)
             truths.append((intersections_over_unions(np.array([face.box]), true_boxes) >= MIN_IOU).any())
+    weights = np.where(truths, 1, BACKGROUND_WEIGHT)
     # The likeliest price is the one at which as many faces are expected as there are.
-    price = optimize.brentq(lambda price: expit(np.subtract(log_ratios, price)).sum() - sum(truths), -20, 20)
+    price = optimize.brentq(lambda price: weights @ (expit(np.subtract(log_ratios, price)) - truths), -20, 20)
     print(f"PRICE: {price:.2f}")
 
 

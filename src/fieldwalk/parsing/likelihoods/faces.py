@@ -14,7 +14,7 @@ from fieldwalk.parsing.likelihoods.face_network import SIDE, Verdicts, judge
 from fieldwalk.parsing.likelihoods.patches import Poses, Pyramid
 from fieldwalk.parsing.proposals.detections import Detection, intersections_over_unions
 
-PRICE = 2.17  # From `training/fit_gains.py`
+PRICE = 3.29  # From `training/fit_gains.py`
 """gain = log likelihood ratio − PRICE. So it is minus the log prior odds of a settled pose."""
 
 # A pose is corrected in rounds. In each, one whose log ratio is below that round's bar is dropped.

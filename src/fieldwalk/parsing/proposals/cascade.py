@@ -135,7 +135,7 @@ def _search_view(grey: Array, view: View, run: Run) -> Array:
     while side * (1 - 2 * _OVERHANG / WINDOW) <= min(rows, columns) and not run.overdue():
         size = [round(length * WINDOW / side) for length in turned.size]
         level = turned.resize((size[0], size[1]), Image.Resampling.BILINEAR, reducing_gap=2)
-        passed = stages_passed(np.pad(level, _OVERHANG, "edge"))
+        passed = stages_passed(np.pad(np.asarray(level), _OVERHANG, "edge"))
         row, column = np.nonzero(passed >= _MIN_STAGES)
         # From the middle of the turned picture, in its own pixels
         across = ((_STRIDE * column + WINDOW / 2 - _OVERHANG) / level.width - 0.5) * turned.width
