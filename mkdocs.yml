@@ -29,7 +29,7 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
-  - Gallery: [tasks.md, stereo.md, smoothing.md, classify.md, cutout.md, photographs.md, rasters.md]
+  - Gallery: [tasks.md, stereo.md, smoothing.md, classify.md, cutout.md, photographs.md, faces-and-words.md, rasters.md]
   - Fields: [models.md, choosing.md, minimising.md, proofs.md, sampling.md, multicut.md, switching.md]
   - Files and scale: [command.md, napari.md, files.md, large.md, limits.md]
   - reference.md

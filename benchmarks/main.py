@@ -36,6 +36,7 @@ SECTIONS = [
     "regions",
     "raster_regions",
     "objects",
+    "faces_and_words",
     "shape",
     "photograph_limits",
     "timings",
