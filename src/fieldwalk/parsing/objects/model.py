@@ -97,7 +97,7 @@ class JointModel:
             costs[detection] += (target.costs.clip(max=0) - once_hidden.clip(max=0)) @ is_cut
         return costs
 
-    def _first_objects(self, texton_price: float, random: np.random.Generator) -> Array:
+    def _first_objects(self, texton_price: float, start: Start) -> Array:
         """The likely marks, and a draw of each choice that is too large to be often undone.
 
         Those are whether a face or a word exists, and whether a patch of ridges is texture.
@@ -106,15 +106,17 @@ class JointModel:
         rows = scene.rows
         advantages = own_savings(texton_price, self._textons) - scene.worths[rows.fragments]
         texture_odds = np.bincount(rows.patches, advantages) - _PATCH_COST
-        is_texture = random.random(len(texture_odds)) < expit(texture_odds)
+        is_texture = start.uniforms(len(texture_odds)) < expit(texture_odds)
         exists = scene.likely_marks & ~(self._over_textons @ is_texture[rows.patches])
 
-        exists[scene.first_detection :] = random.random(len(scene.odds)) < expit(scene.odds)
-        ranks = np.append(np.full(scene.first_detection, -np.inf), scene.odds + random.gumbel(size=len(scene.odds)))
+        exists[scene.first_detection :] = start.uniforms(len(scene.odds)) < expit(scene.odds)
+        # With Gumbel noise, rivals win in proportion to their odds.
+        noise = np.random.default_rng([int(start.key), 1]).gumbel(size=len(scene.odds))
+        ranks = np.append(np.full(scene.first_detection, -np.inf), scene.odds + noise)
         return without_weaker(exists, scene.exclusions, ranks)
 
     def start_chain(self, start: Start) -> tuple[Chain, float]:
         texton_price = _TEXTON_PRICE * np.exp(-_TEXTON_SPREAD * start.deviation)  # A coarser reader sees more texture.
-        exists = self._first_objects(texton_price, np.random.default_rng([int(start.key), 1]))
+        exists = self._first_objects(texton_price, start)
         target, labels, warm_up_sweeps = self._regions.first_regions(start, texton_price)
         return JointChain(target, labels, self._scene.objects, self._footprints, exists, start.key), warm_up_sweeps
