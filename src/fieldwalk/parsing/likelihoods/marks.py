@@ -11,7 +11,7 @@ from fieldwalk.parsing.proposals.profiles import Marks
 from fieldwalk.parsing.proposals.ridges import LENGTH
 
 _RIDGE_TAIL = 5.0  # ν
-_RIDGE_EVEN_ODDS = 2.2  # The ρ at which the two densities are equal
+_RIDGE_EVEN_ODDS = 2.15  # The ρ at which the two densities are equal
 _MAX_RIDGE_GAIN = 7.0  # A region has outliers too, such as the edges of things.
 _BLOB_TAIL = 8.0
 _BLOB_EVEN_ODDS = 5.0
@@ -26,13 +26,13 @@ _PRIOR_VOTES = 10.0
 _RARE_SIGN_COST = 3.0  # At most
 
 # A region's surface can swell as gently as this, so a mark that is less sharp has that much less to explain.
-SHARP = 0.12
+_SHARP = 0.09
 _MIN_SHARPNESS = 1e-3
 
 
 def _strengths(marks: Marks) -> Array:
     """ρ, less the part that the region's surface explains."""
-    return marks.ridges.strengths * (marks.sharpness / SHARP).clip(_MIN_SHARPNESS, 1)
+    return marks.ridges.strengths * (marks.sharpness / _SHARP).clip(_MIN_SHARPNESS, 1)
 
 
 def _sizes(fragments: Marks) -> Array:

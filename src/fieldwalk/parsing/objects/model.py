@@ -9,7 +9,7 @@ from scipy.special import expit
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import totals
 from fieldwalk.parsing.chain import Chain, JointChain, costs_beneath
-from fieldwalk.parsing.energy import Cells, Footprints
+from fieldwalk.parsing.energy import Cells, Footprints, Objects
 from fieldwalk.parsing.likelihoods.marks import ridge_surprises
 from fieldwalk.parsing.likelihoods.measurements import TEXTONS, Measured
 from fieldwalk.parsing.likelihoods.textons import own_savings, texton_measurements
@@ -24,6 +24,11 @@ from fieldwalk.parsing.sampling import Start
 _TEXTON_PRICE = 0.083
 _TEXTON_SPREAD = 0.35
 _PATCH_COST = 10.0  # About what a patch of texture pays to be a region of its own
+
+# The short chain that weighs the marks under faces and words
+_PILOT_SWEEPS = 40
+_MAX_PENALTY = 8.0  # Few marks are born against more.
+_NEVER = -1e6  # A gain
 
 
 class JointModel:
@@ -45,6 +50,7 @@ class JointModel:
             self._edge_cells(cues),
         )
         self._footprints = footprints._replace(pixel_costs=self._pixel_costs(footprints))
+        self._objects = self._credited_objects()
 
     def _measure_textons(self, cues: Cues) -> tuple[Array, Array]:
         """The measurements of each ridge in a row, and its atom."""
@@ -97,6 +103,37 @@ class JointModel:
             costs[detection] += (target.costs.clip(max=0) - once_hidden.clip(max=0)) @ is_cut
         return costs
 
+    def _credited_objects(self) -> Objects:
+        """A detection's odds are against a background that may have marks, and a gain is against plain regions.
+
+        The difference is the log of the total weight of the marks that it excludes. Thermodynamic integration gives
+        that: it is ∫ n dλ, where n is their mean number when each pays a further λ. As λ falls the chain lags, so the
+        estimate errs low. That is the safe side, since a false face that was once born would seldom die.
+        """
+        scene = self._scene
+        first = scene.first_detection
+        if not scene.features.any():
+            return scene.objects
+        is_beneath = scene.features.any(axis=0)
+        gains = scene.objects.gains.copy()
+        gains[first:] = _NEVER
+        pilot = JointChain(
+            self._regions.posterior(self._regions.scale),
+            self._regions.suggested,
+            scene.objects._replace(gains=gains),
+            self._footprints,
+            scene.likely_marks & ~np.pad(is_beneath, (0, len(scene.odds))),
+            np.uint64(0),
+        )
+        counts = []
+        penalties = np.linspace(_MAX_PENALTY**0.5, 0, _PILOT_SWEEPS) ** 2  # Most marks appear late.
+        for penalty in penalties:
+            gains[:first] = scene.objects.gains[:first] - penalty * is_beneath
+            pilot.sweep_objects()
+            counts.append(scene.features[:, pilot.exists[:first]].sum(axis=1))
+        gains = np.append(scene.objects.gains[:first], scene.odds - np.trapezoid(counts, penalties, axis=0))
+        return scene.objects._replace(gains=gains)
+
     def _first_objects(self, texton_price: float, start: Start) -> Array:
         """The likely marks, and a draw of each choice that is too large to be often undone.
 
@@ -119,4 +156,4 @@ class JointModel:
         texton_price = _TEXTON_PRICE * np.exp(-_TEXTON_SPREAD * start.deviation)  # A coarser reader sees more texture.
         exists = self._first_objects(texton_price, start)
         target, labels, warm_up_sweeps = self._regions.first_regions(start, texton_price)
-        return JointChain(target, labels, self._scene.objects, self._footprints, exists, start.key), warm_up_sweeps
+        return JointChain(target, labels, self._objects, self._footprints, exists, start.key), warm_up_sweeps

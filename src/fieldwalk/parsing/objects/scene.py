@@ -22,7 +22,7 @@ from fieldwalk.parsing.proposals.profiles import Marks
 from fieldwalk.parsing.proposals.rows import find_rows
 
 _POINTS_ALONG_A_LINK = 16  # At which it is tested for no-data
-_HOPELESS = -5.0  # A detection with a lower gain is not worth sampling.
+_HOPELESS = -3.0  # A detection with a lower gain is not worth sampling.
 _MAX_OVERLAP = 0.5  # Of two detections
 _BOX_MARGIN = 2  # Pixels
 # A mark that is thinner than this share of a box's shorter side is no stroke of a letter, nor a feature of a face.
@@ -96,11 +96,12 @@ class Scene:
         self.areas = np.append(mark_areas, np.diff(boxes, axis=1).prod(axis=2)) / marks_coverage.count
         """The share of the picture that each candidate covers."""
 
-        features = _features(boxes, marks)
+        self.features = _features(boxes, marks)
+        """Whether each detection would explain each mark."""
         self.exclusions = np.vstack(
             [
                 marks.exclusions(),
-                np.argwhere(features) + np.array([self.first_detection, 0]),
+                np.argwhere(self.features) + np.array([self.first_detection, 0]),
                 np.argwhere(np.triu(overlaps(self.detections) > _MAX_OVERLAP, 1)) + self.first_detection,
             ]
         )
@@ -121,8 +122,6 @@ class Scene:
         self.likely_marks = without_weaker(is_likely, self.exclusions, gains)
         self.worths = self._worths(self.likely_marks)
         """What each of those gains, with its half of its links."""
-        # Those odds are against a background that has marks, and a gain is against plain regions.
-        gains[self.first_detection :] += (features @ self.worths[: self.first_detection]).clip(0)
 
         is_clear = np.zeros(len(gains), bool)
         is_clear[: self.first_point] = self.fragment_gains > 0
