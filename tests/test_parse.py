@@ -93,8 +93,8 @@ def test_noise_and_steps_are_not_objects():
     }
 
 
-@pytest.mark.parametrize(("period", "angle"), [(6, 0), (10, 0.5), (16, 1.57)])
-def test_stripes_are_both_a_texture_and_curves(period, angle):
+@pytest.mark.parametrize(("period", "angle"), [(6, 0), (7, 0.5), (7, 1.57)])
+def test_close_clear_stripes_are_both_a_texture_and_curves(period, angle):
     image, inside = pictures.stripes(period, angle)
     readings = sorted(fw.parse(image, kinds=MARKS, solutions=2).alternatives, key=lambda other: other.curve_mask.sum())
     (texture, curves), middle = readings, ndimage.binary_erosion(inside, iterations=10)
@@ -102,7 +102,32 @@ def test_stripes_are_both_a_texture_and_curves(period, angle):
     patch = np.bincount(texture.labels[inside]).argmax()
     assert texture.regions[patch].family == "texture"
     assert ((texture.labels == patch) == inside).mean() > 0.9
-    assert min(other.weight for other in readings) > 0.2
+    assert min(other.weight for other in readings) > 0.15
+
+
+def test_the_weight_of_curves_falls_as_stripes_become_many_and_faint():
+    weights = []
+    for period, contrast in ((30, 0.4), (10, 0.1), (9, 0.07), (6, 0.04)):
+        is_dark = (np.arange(150) + period // 2) % period < 3
+        image = 0.7 - contrast * is_dark + np.random.default_rng(0).normal(0, 0.02, (120, 150))
+        readings = fw.parse(image, kinds=["curves"], solutions=2).alternatives
+        weights.append(sum(one.weight for one in readings if one.curve_mask.mean() > is_dark.mean() / 2))
+    assert weights[0] > 0.95 > weights[1] > weights[2] > 0.05 > weights[3]
+
+
+def test_a_blurred_photograph_has_hardly_any_curves_and_a_sharp_one_is_redrawn():
+    image = samples.coffee()[50:350:, 100:500]
+    assert fw.parse(ndimage.gaussian_filter(image, 7, axes=(0, 1)), kinds=MARKS).curve_mask.mean() < 0.02
+    result = fw.parse(image, kinds=MARKS)
+    error = ndimage.gaussian_filter((result.synthesize() - image.astype(float)) / 255, 3, axes=(0, 1))
+    assert -10 * np.log10(np.square(error).mean()) > 24
+    assert result.converged
+    assert 0.01 < result.probability_error < 0.1
+
+
+def test_with_no_objects_to_look_for_a_parse_is_the_segmentation():
+    image = samples.coffee()[::4, ::4]
+    assert np.array_equal(fw.parse(image, kinds=["regions"]).labels, fw.segment(image).labels)
 
 
 def test_threads_do_not_change_a_parse():

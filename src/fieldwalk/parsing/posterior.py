@@ -62,6 +62,9 @@ class ParsePosterior(Sampled):
     def consensus(self, samples: Array) -> Array:
         return consensus(self.cues.atoms, samples)
 
+    def agreed_objects(self, exists: Array) -> Array:
+        return self.scene.agreed(exists) if self._joint else super().agreed_objects(exists)
+
     def to_pixels(self, solution: Solution) -> PixelPartition:
         """A solution's regions in the whole picture, with their models of what its objects leave in view."""
         families = self.draws.families[solution.samples]

@@ -39,6 +39,10 @@ class Sampled(ABC):
     def consensus(self, samples: Array) -> Array:
         """The one partition that stands for some samples of each atom's region."""
 
+    def agreed_objects(self, exists: Array) -> Array:
+        """The same for samples of which candidates exist."""
+        return exists.all(axis=0)
+
     @property
     def samples(self) -> Array:
         """Of each atom's region."""
@@ -67,9 +71,7 @@ class Sampled(ABC):
         return max(probability_error(is_cut), probability_error(self.draws.exists))
 
     def _standing_for(self, samples: Array) -> Solution:
-        """An object exists if it does more often than not, which two that exclude each other cannot."""
-        exists = self.draws.exists[samples].mean(axis=0) > 0.5
-        return Solution(self.consensus(self.samples[samples]), exists, samples)
+        return Solution(self.consensus(self.samples[samples]), self.agreed_objects(self.draws.exists[samples]), samples)
 
     def _disputed_areas(self, exists: Array) -> Array:
         """For each row and each sample, the area of the objects that exist in just one: |A| + |B| − 2 |A ∩ B|."""

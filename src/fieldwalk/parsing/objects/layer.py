@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.parsing.objects.curves import CurveGroup, group, trace
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.strokes import in_picture, paint, rasterise
 from fieldwalk.parsing.placement import Placement
+
+_WIDTH_WINDOW = 5  # Points of a curve, over which its width is averaged. A fragment has two.
 from fieldwalk.parsing.proposals.detections import Detection
 
 
@@ -164,7 +166,7 @@ class Layer:
         self.curves = []
         strokes = [np.zeros((0, 8))]
         for (members, line, owners), parent in zip(paths, grouped[1]):
-            widths = zoom.mean() * np.convolve(np.pad(fragments.widths[owners], 2, "edge"), np.full(5, 0.2), "valid")
+            widths = zoom.mean() * ndimage.uniform_filter1d(fragments.widths[owners], _WIDTH_WINDOW, mode="nearest")
             line = coverage.snapped(((line + 0.5) * zoom).clip(0, self.shape[::-1]) - 0.5)
             chance = float(probabilities[members].mean())
             self.curves.append(

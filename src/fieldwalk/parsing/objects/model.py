@@ -38,7 +38,9 @@ class JointModel:
         self._scene = scene
         self.cover = cover_of(scene, cues.boundary.shape)
         self._textons, texton_atoms = self._measure_textons(cues)
-        self._over_textons = self._cover_of_textons()
+        # A texton is hidden by its own fragment, and by whatever excludes that.
+        itself = sparse.eye_array(len(scene.areas), dtype=bool, format="csr")
+        self._over_textons = (itself + scene.excludes)[:, scene.rows.fragments]
 
         measurements = regions.measurements.copy()
         measurements[:, TEXTONS:] = totals(texton_atoms, self._textons, len(measurements))
@@ -62,15 +64,6 @@ class JointModel:
         surprises = ridge_surprises(scene.fragments)[rows.fragments]
         measurements = texton_measurements(gains, surprises, zoom.prod() * rows.areas, zoom.prod() * rows.tiles)
         return measurements, cues.atoms.map[cues.coverage.pixels_under(centres)]
-
-    def _cover_of_textons(self) -> sparse.csr_array:
-        """Each is hidden by its own fragment, and by whatever excludes that."""
-        count = len(self._scene.areas)
-        exclusions = self._scene.exclusions
-        excludes = sparse.csr_array((np.ones(len(exclusions), bool), tuple(exclusions.T)), (count, count))
-        return (sparse.eye_array(count, dtype=bool, format="csr") + excludes + excludes.T)[
-            :, self._scene.rows.fragments
-        ]
 
     def _pixel_cells(self, cues: Cues, measured: Measured, texton_atoms: Array) -> Cells:
         """Their items are the pixels, and then the textons."""

@@ -7,6 +7,7 @@ pixels exclude each other, so a face or a word competes with the marks inside it
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree
 
 from fieldwalk.compute.aliases import Array
@@ -23,6 +24,7 @@ from fieldwalk.parsing.proposals.rows import find_rows
 
 _POINTS_ALONG_A_LINK = 16  # At which it is tested for no-data
 _HOPELESS = -3.0  # A detection with a lower gain is not worth sampling.
+_MIN_SHARE = 0.3  # Of samples, that a mark needs to stand for its rivals
 _MAX_OVERLAP = 0.5  # Of two detections
 _BOX_MARGIN = 2  # Pixels
 # A mark that is thinner than this share of a box's shorter side is no stroke of a letter, nor a feature of a face.
@@ -105,6 +107,9 @@ class Scene:
                 np.argwhere(np.triu(overlaps(self.detections) > _MAX_OVERLAP, 1)) + self.first_detection,
             ]
         )
+        count = len(self.areas)
+        one_way = sparse.csr_array((np.ones(len(self.exclusions), bool), tuple(self.exclusions.T)), (count, count))
+        self.excludes = one_way + one_way.T
         self.fragment_gains = fragment_gains(self.fragments)
         near = Neighbours.of(self.fragments)
         links = _in_view(find_links(self.fragments, near, self.fragment_gains), self.fragments, marks_coverage)
@@ -135,6 +140,18 @@ class Scene:
     def _worths(self, exists: Array) -> Array:
         links = self._best_links(exists)
         return exists * self.objects.gains + np.bincount(links.pairs.ravel(), links.rewards.repeat(2) / 2, len(exists))
+
+    def agreed(self, samples: Array) -> Array:
+        """The candidates that stand for some samples of which exist: above all, those that do more often than not.
+
+        Rival marks share out the probability that there is a mark, so a vote alone would leave gaps in curves. Where
+        most samples have one of them, the commonest is taken.
+        """
+        shares = samples.mean(axis=0)
+        is_mark = np.arange(len(shares)) < self.first_detection
+        or_a_rival = samples | (samples & is_mark) @ self.excludes
+        is_stood_for = is_mark & (shares > _MIN_SHARE) & (or_a_rival.mean(axis=0) > 0.5)
+        return _strongest_apart((shares > 0.5) | is_stood_for, self.exclusions, shares)
 
     def arrangement(self, exists: Array) -> Arrangement:
         """Those candidates, with their best links."""
