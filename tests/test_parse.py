@@ -102,7 +102,7 @@ def test_close_clear_stripes_are_both_a_texture_and_curves(period, angle):
     patch = np.bincount(texture.labels[inside]).argmax()
     assert texture.regions[patch].family == "texture"
     assert ((texture.labels == patch) == inside).mean() > 0.9
-    assert min(other.weight for other in readings) > 0.15
+    assert min(other.weight for other in readings) > 0.2
 
 
 def test_the_weight_of_curves_falls_as_stripes_become_many_and_faint():
@@ -116,7 +116,7 @@ def test_the_weight_of_curves_falls_as_stripes_become_many_and_faint():
 
 
 def test_a_blurred_photograph_has_hardly_any_curves_and_a_sharp_one_is_redrawn():
-    image = samples.coffee()[50:350:, 100:500]
+    image = samples.coffee()[50:350, 100:500]
     assert fw.parse(ndimage.gaussian_filter(image, 7, axes=(0, 1)), kinds=MARKS).curve_mask.mean() < 0.02
     result = fw.parse(image, kinds=MARKS)
     error = ndimage.gaussian_filter((result.synthesize() - image.astype(float)) / 255, 3, axes=(0, 1))

@@ -26,6 +26,10 @@ _TRUSTED = 0.5
 _TRUSTED_ROUNDS = 6
 _SETTLED = 20  # Pixels that move in a round
 
+# A piece is a speck if it is under about two pixels thick, or has less than this share of the picture.
+_SPECK_AREA_PER_EDGE = 0.9
+_SPECK_SHARE = 1e-4
+
 
 class PixelPartition(NamedTuple):
     """Regions numbered from 0, largest first, and their models. No-data has the label of a region near it."""
@@ -103,7 +107,9 @@ def _without_specks(labels: Array, cues: Cues) -> Array:
     )
     ends = pieces.pairs.ravel()
     lengths = pieces.lengths.repeat(2)
-    specks = np.flatnonzero((pieces.areas < 0.9 * np.bincount(ends, lengths, len(pieces.areas)))[ends])
+    perimeters = np.bincount(ends, lengths, len(pieces.areas))
+    is_speck = (pieces.areas < _SPECK_AREA_PER_EDGE * perimeters) | (pieces.areas < _SPECK_SHARE * pieces.areas.sum())
+    specks = np.flatnonzero(is_speck[ends])
     specks = specks[np.argsort(-lengths[specks], kind="stable")]
     regions = pieces.merged(specks[np.unique(ends[specks], return_index=True)[1]] // 2)
     return cues.coverage.extended(regions.astype(np.int32)[pieces.map])
