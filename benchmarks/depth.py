@@ -92,16 +92,17 @@ def errors_by_uncertainty(result, truth):
     ]
 
 
-def main():
+def report(cues):
     sets = {"Indoors": indoors(), "Stereo pairs": stereo(), "CamVid": streets(), "Close-ups": close_ups()}
-    fw.reconstruct(next(stereo())[0])  # This compiles.
+    fw.reconstruct(next(stereo())[0], cues=cues)  # This compiles.
     found, seconds = {name: [] for name in sets}, {name: [] for name in sets}
     for name, examples in sets.items():
         for image, truth in examples:
-            taken, result = timed(lambda image=image: fw.reconstruct(image))
+            taken, result = timed(lambda image=image: fw.reconstruct(image, cues=cues))
             found[name].append((result, truth))
             seconds[name].append(taken)
 
+    print(f"\nWith the {cues} cues:")
     table(["Pairs in the right order", "Pictures", "`reconstruct`", "Lower is nearer", "Pictures won"], orders(found))
     table(["Pictures", "`uncertainty / depth`", "With over 1% sky", "Seconds"], summaries(found, seconds))
     held_out = found["Indoors"][1::2] + found["Stereo pairs"][1::2]
@@ -117,3 +118,8 @@ def main():
     print(
         f"\nOn CamVid's held-out frames the sky label has a precision of {precision:.3f} and a recall of {recall:.3f}."
     )
+
+
+def main():
+    for cues in ("learned", "classic"):
+        report(cues)

@@ -1,4 +1,4 @@
-"""Rendered rooms and streets with boxes in them, whose depths and surfaces are known."""
+"""Rendered rooms, streets and landscapes with things in them, whose depths and surfaces are known."""
 
 from typing import NamedTuple
 
@@ -119,6 +119,13 @@ def _blotches(random, shape, sizes):
     return sum(layer / layer.std() for layer in layers) / len(layers) ** 0.5
 
 
+def _sky(random, drops, shape):
+    """Blue, grey or white, and bluer higher up. `drops` say how far each pixel is below the horizon."""
+    blueness = random.uniform(0.03, 0.6) * random.random() * (1 - drops[:, None])
+    clouds = 1 + random.uniform(0, 0.15) * _blotches(random, shape, [(3, 7), (8, 20), (20, 40)])
+    return random.uniform(0.65, 1.15) * clouds[:, None] * (1 - blueness * [1, 0.5, 0])
+
+
 def random_street(seed, shape=(300, 400)):
     """Houses and trees along both sides, under a sky that is blue, grey or white."""
     random = np.random.default_rng(seed)
@@ -152,9 +159,70 @@ def random_street(seed, shape=(300, 400)):
         parts[on] = np.where(v[on] < roof, SKY, WALL)
     image *= (random.uniform(0.5, 1, 3)[axis] * _shadows(points, bodies, boxes))[:, None]
 
-    blueness = random.uniform(0.03, 0.6) * random.random() * (1 - rays[:, [1]])
-    clouds = 1 + random.uniform(0, 0.15) * _blotches(random, shape, [(3, 7), (8, 20), (20, 40)])
-    sky = random.uniform(0.65, 1.15) * clouds[:, None] * (1 - blueness * [1, 0.5, 0])
-    image[parts == SKY] = sky[parts == SKY]
+    image[parts == SKY] = _sky(random, rays[:, 1], shape)[parts == SKY]
     depth[parts == SKY] = np.inf
+    return _photographed(random, image, depth, parts, shape)
+
+
+_GRASS, _EARTH, _SAND, _ROCK = (0.35, 0.45, 0.2), (0.45, 0.36, 0.25), (0.72, 0.63, 0.48), (0.45, 0.44, 0.42)
+_WATER, _SNOW, _FOREST = (0.25, 0.36, 0.45), (0.85, 0.87, 0.92), (0.16, 0.24, 0.12)
+
+
+def _cover(random, kinds, texture):
+    """The colours of one of some `kinds` of land, whose lightness and hue vary with a `texture`."""
+    colour = random.choice(kinds) * np.exp(random.normal(0, 0.2) + random.normal(0, 0.07, 3))
+    contrast = random.uniform(0.05, 0.5) * max(1 - colour.mean(), 0.1)
+    return colour * np.exp(contrast * texture[:, None] * random.normal(1, 0.15, 3))
+
+
+def _figure(random, x, y, foot, size):
+    """The masks of some overlapping ellipses, like a body and its limbs, whose lowest point is near the row `foot`."""
+    radii = size * np.array([random.uniform(0.15, 0.6), 0.5])
+    centre = np.array([random.normal(0, 0.2), foot - radii[1]])
+    for number in range(random.integers(2, 8)):
+        across, down = centre + radii * random.uniform(-0.9, 0.7, 2) * (number > 0)
+        width, height = radii * (random.uniform(0.15, 0.7, 2) if number else 1)
+        yield np.hypot((x - across + random.normal(0, 0.3) * (y - down)) / width, (y - down) / height) < 1
+
+
+def random_landscape(seed, shape=(300, 400)):
+    """Rounded figures on open ground before hills and woods, or close up before a blurred background."""
+    random = np.random.default_rng(seed)
+    y, x = (np.indices(shape).reshape(2, -1) - np.array(shape)[:, None] / 2) / max(shape)
+    is_close_up = random.random() < 0.25
+    horizon = 1 if is_close_up else random.uniform(-0.55, 0.25)
+    drops = y - horizon + random.normal(0, 0.03) * x
+    fine, coarse = _blotches(random, shape, (0.7, 1.5, 4)), _blotches(random, shape, (5, 14))
+
+    image = _sky(random, drops, shape)
+    haze = image.mean(axis=0)
+    depth, parts = np.full(len(x), np.inf), np.full(len(x), SKY)
+
+    def paint(on, colours, distance, part):
+        image[on], depth[on], parts[on] = colours[on], distance, part
+
+    if is_close_up:
+        texture = coarse + random.choice([0, 0.7]) * fine
+        paint(drops < 0, _cover(random, [_GRASS, _EARTH, _ROCK, _FOREST], texture), 8, WALL)
+    else:
+        for distance in np.sort(random.uniform(10, 50, random.integers(1, 4)))[::-1]:
+            skyline = sum(random.normal(0, 0.4 / k) * np.sin(3 * k * x + 7 * random.random()) for k in range(1, 20))
+            heights = random.exponential(0.15) * (1 + skyline) + random.uniform(0, 0.012) * fine
+            colours = _cover(random, [_GRASS, _EARTH, _ROCK, _FOREST, _FOREST], fine + random.random() * coarse)
+            paint(drops > -heights, colours + random.random() * distance / 80 * (haze - colours), distance, WALL)
+        on = drops > 0.02
+        reach = 1 / (drops.clip(0.02) + 0.1)  # The grain shrinks with distance, but not to nothing.
+        grain = ndimage.map_coordinates(fine.reshape(shape), [70 * reach, 130 * x * reach], order=1, mode="mirror")
+        patches = _blotches(random, shape, [(1.5, 8), (5, 30)])
+        colours = _cover(random, [_GRASS, _GRASS, _EARTH, _SAND, _ROCK, _WATER, _SNOW], grain + 0.5 * patches)
+        paint(on, colours, 1 / drops[on], FLOOR)
+
+    nearest = random.uniform(0.3, 0.6, 4) if is_close_up else random.uniform(max(horizon + 0.08, -0.1), 0.45, 4)
+    for foot in np.sort(nearest[: random.integers(is_close_up, 5)]):
+        size = random.uniform(0.4, 0.9) if is_close_up else random.uniform(0.1, 0.55)
+        colour = _colour(random, 0.08, 0.8, 0.35)
+        for on in _figure(random, x + random.uniform(0, 0.004) * coarse, y, foot, size):
+            own = colour if random.random() < 0.5 else _colour(random, 0.08, 0.9, 0.35)
+            shading = random.uniform(0, 0.3) * coarse + random.uniform(0, 0.2) * fine
+            paint(on, own * np.exp(shading)[:, None], 1 / (foot if is_close_up else foot - horizon), FURNITURE)
     return _photographed(random, image, depth, parts, shape)

@@ -1,15 +1,18 @@
-"""Fit the network that tells ground, objects, backdrop and sky apart in `reconstruct`, and save its weights.
+"""Fit a network that tells ground, objects, backdrop and sky apart in `reconstruct`, and save its weights.
 
-    python training/fit_roles.py BSDS_FOLDER/train
+    python training/fit_roles.py learned BSDS_FOLDER/train
+    python training/fit_roles.py classic
 
-It learns from the training photographs of BSDS500, whose roles are model-labelled in roles.txt, and from rendered
-rooms and streets, since those photographs have almost none. It needs scikit-learn. It also prints its scores on
-photographs that were left out of a fit.
+The one for the learned cues learns from the training photographs of BSDS500, whose roles are model-labelled in
+roles.txt, and from rendered rooms and streets, since those photographs have almost none. Its scores on photographs
+that were left out of a fit are printed. The one for the classic cues must owe nothing to BSDS500, so it has rendered
+landscapes in their place. Both need scikit-learn.
 """
 
 import argparse
 import sys
 import warnings
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +24,22 @@ from fieldwalk.compute.run import Run
 from fieldwalk.imaging.pictures import OPPONENT, blurred, opponent
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.shape.photograph.features import features
-from fieldwalk.shape.photograph.roles import BACKDROP, GROUND, MAX_SCORE, OBJECT, ROLES, SKY, WEIGHTS, predict
+from fieldwalk.shape.photograph.roles import (
+    BACKDROP,
+    CLASSIC_WEIGHTS,
+    GROUND,
+    LEARNED_WEIGHTS,
+    MAX_SCORE,
+    OBJECT,
+    ROLES,
+    SKY,
+    predict,
+)
 from fieldwalk.tasks.reconstruct.from_photograph import parsed_regions
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
-from rooms import random_room, random_street  # noqa: E402
+from rooms import random_landscape, random_room, random_street  # noqa: E402
 
 UNKNOWN = -1
 ROLE_OF_LETTER = {"g": GROUND, "o": OBJECT, "b": BACKDROP, "s": SKY, "-": UNKNOWN}
@@ -34,11 +47,13 @@ ROLE_OF_PART = np.array([GROUND, OBJECT, BACKDROP, BACKDROP, SKY])  # For the fl
 PHOTOGRAPHS = 200
 ROOMS = 60
 STREETS = 24
+LANDSCAPES = 70
 ATOMS_PER_VIEW = 80
 NETWORKS = 6
 WEIGHT_DECAY = 2.0
 NOISE = 0.6  # In standard deviations of a feature
 FOLDS = 4
+WARM_LIGHT = np.array([0.15, -0.3, -0.7])  # The log gains of red, green and blue at sunset, or under a lamp
 
 
 def largest_regions(path):
@@ -51,8 +66,8 @@ def largest_regions(path):
     return segmentation, largest[areas[largest] > 0.012 * segmentation.size]
 
 
-def labelled_pictures(folder):
-    """Each picture, and the role of each of its pixels."""
+def photographs(folder):
+    """Each photograph, and the role of each of its pixels."""
     lines = (HERE / "roles.txt").read_text().splitlines()
     for name, letters in (line.split() for line in lines if not line.startswith("#")):
         path = folder / f"{name}.jpg"
@@ -60,9 +75,12 @@ def labelled_pictures(folder):
         roles = np.full(segmentation.max() + 1, UNKNOWN)
         roles[largest] = [ROLE_OF_LETTER[letter] for letter in letters]
         yield np.asarray(Image.open(path), np.float32) / 255, roles[segmentation]
-    for render, count in (random_room, ROOMS), (random_street, STREETS):
-        for scene in map(render, range(count)):
-            yield scene.image, ROLE_OF_PART[scene.parts]
+
+
+def rendered(render, count):
+    """The same for some rendered scenes."""
+    for scene in map(render, range(count)):
+        yield scene.image, ROLE_OF_PART[scene.parts]
 
 
 def in_a_studio(rgb, roles, random):
@@ -90,6 +108,9 @@ def exposures(rgb, roles, random):
             view = (1 - cloud) * view * random.uniform(0.6, 1) + cloud * random.uniform(0.9, 1.3)
         elif number == 4:  # Dusk, or an exposure for the sky
             view = view * (sky * random.uniform(0.6, 1) + (1 - sky) * random.uniform(0.2, 0.5))
+            if random.random() < 0.5:  # A sunset, which leaves no blue in the sky
+                view = view + sky * (view.max(axis=-1, keepdims=True) - view)
+                view = view * np.exp(random.uniform(0.3, 1.6) * WARM_LIGHT)
         else:
             view = view.clip(0) ** random.uniform(0.8, 1.5) * random.uniform(0.55, 1.35)
         if number:
@@ -151,16 +172,24 @@ def cross_validate(rows, labels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
+    cues = parser.add_subparsers(dest="cues", required=True)
+    cues.add_parser("learned").add_argument("folder", type=Path)
+    cues.add_parser("classic")
+    arguments = parser.parse_args()
+    learned = arguments.cues == "learned"
+
+    outdoors = photographs(arguments.folder) if learned else rendered(random_landscape, LANDSCAPES)
     random = np.random.default_rng(0)
     found = []
-    for rgb, roles in labelled_pictures(parser.parse_args().folder):
-        regions = parsed_regions(rgb, Coverage.whole(rgb.shape), True, Run("", None, 0, None, False))
+    for rgb, roles in chain(outdoors, rendered(random_room, ROOMS), rendered(random_street, STREETS)):
+        regions = parsed_regions(rgb, Coverage.whole(rgb.shape), learned, Run("", None, 0, None, False))
         found.append(examples(rgb, roles, regions, random))
     rows, labels = map(np.array, zip(*found))
-    cross_validate(rows, labels)
+    if learned:
+        cross_validate(rows, labels)
     weights = fit(np.vstack(rows), labels.ravel(), NETWORKS)
-    np.savez_compressed(WEIGHTS, **{name: values.astype(np.float32) for name, values in weights.items()})
+    path = LEARNED_WEIGHTS if learned else CLASSIC_WEIGHTS
+    np.savez_compressed(path, **{name: values.astype(np.float32) for name, values in weights.items()})
 
 
 if __name__ == "__main__":

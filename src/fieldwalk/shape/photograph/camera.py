@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.pictures import blurred, totals
@@ -57,6 +57,7 @@ _PRIOR_SIGMAS = np.array([np.inf, 0.25, 0.06])
 _COARSE_ANGLES = np.mgrid[-0.78:0.78:32j, -0.45:0.85:27j, -0.1:0.1:5j].reshape(3, -1).T  # Pan repeats every 90°.
 _COARSE_VOTER_STRIDE = 3
 _FINE_STEPS = (0.025, 0.012)
+_MIN_TILT_ERROR = 0.03  # However well the edges agree, as the focal length is only assumed
 _NEIGHBOURING_ANGLES = np.indices((3, 3, 3)).reshape(3, -1).T - 1
 
 
@@ -66,6 +67,8 @@ class Camera(NamedTuple):
     shape: tuple[int, ...]
     axes: Array
     """Rows: two level directions, with straight down between them."""
+    tilt_error: float = 0.0
+    """The standard deviation of the tilt, in radians."""
 
     @property
     def focal_length(self) -> float:
@@ -156,23 +159,27 @@ def find_camera(regions: Regions, roles: Array) -> tuple[Camera, EdgeVotes]:
     normals = _unit_rows(np.cross(rays, tangents))
     rays = _unit_rows(rays)
 
-    def most_probable(candidates: Array, stride: int = 1) -> Array:
-        """The best row of pan, tilt and roll, as judged by one in every `stride` edges."""
+    def posterior(candidates: Array, stride: int = 1) -> Array:
+        """The probability of each row of pan, tilt and roll, as judged by one in every `stride` edges."""
         axes = _axes(candidates)
         votes = _votes(normals[::stride], rays[::stride], axes.reshape(-1, 3)).reshape(-1, len(candidates), 3)
         log_likelihoods = stride * _log_odds(votes).sum(axis=0) / _VOTERS_PER_OBSERVATION
         log_likelihoods -= _horizon_costs(axes[:, DOWN_AXIS], atom_rays, regions, roles)
         log_priors = -np.square((candidates - _PRIOR_MEANS) / _PRIOR_SIGMAS).sum(axis=1) / 2
-        return candidates[(log_likelihoods + log_priors).argmax()]
+        return softmax(log_likelihoods + log_priors)
 
-    angles = most_probable(_COARSE_ANGLES, stride=_COARSE_VOTER_STRIDE)
+    probabilities = posterior(_COARSE_ANGLES, stride=_COARSE_VOTER_STRIDE)
+    angles = _COARSE_ANGLES[probabilities.argmax()]
     for step in _FINE_STEPS:
-        angles = most_probable(angles + step * _NEIGHBOURING_ANGLES)
+        candidates = angles + step * _NEIGHBOURING_ANGLES
+        angles = candidates[posterior(candidates).argmax()]
     axes = _axes(angles)
+    tilt_variance = probabilities @ np.square(_COARSE_ANGLES[:, 1] - angles[1])
+    tilt_error = float(np.sqrt(tilt_variance + _MIN_TILT_ERROR**2))
 
     votes = _votes(normals, rays, axes)
     voters = max(len(pixels), 1)
     agreement = _log_odds(votes).sum() / voters
     shares = totals(regions.atoms.map.flat[pixels], votes, len(roles)) / voters
     built = float(expit((agreement - _EVEN_AGREEMENT) / _AGREEMENT_PER_NAT))
-    return Camera(shape, axes.astype(float)), EdgeVotes(shares, built)
+    return Camera(shape, axes.astype(float), tilt_error), EdgeVotes(shares, built)

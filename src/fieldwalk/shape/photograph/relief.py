@@ -13,7 +13,7 @@ from fieldwalk.shape.photograph.depths import SKY_DEPTH, find_depths
 from fieldwalk.shape.photograph.hints import following
 from fieldwalk.shape.photograph.meshing import mesh
 from fieldwalk.shape.photograph.regions import Regions
-from fieldwalk.shape.photograph.roles import GROUND, SKY, role_probabilities
+from fieldwalk.shape.photograph.roles import GROUND, SKY
 from fieldwalk.shape.photograph.surfaces import LEVEL, ORIENTATIONS, OVERHEAD, draw_scenes, log_depth_profiles
 
 KINDS = GROUND_KIND, UPRIGHT_KIND, OTHER_KIND, SKY_KIND = range(4)
@@ -23,16 +23,14 @@ KINDS = GROUND_KIND, UPRIGHT_KIND, OTHER_KIND, SKY_KIND = range(4)
 _UNKNOWN_SCALE = 1.2  # As a standard deviation of log depth
 _TELLING_GROUND = 0.07  # The share of the picture for which its variance falls by e
 # An error in the camera's tilt moves the log depth of the ground by that angle times the depth.
-_TILT_ERROR = 0.03
 _MAX_TILT_EFFECT = 0.7
 
 
 class Relief:
-    """One scene for each sample of a photograph's regions."""
+    """One scene for each sample of a photograph's regions, given the probabilities of each atom's `roles`."""
 
-    def __init__(self, regions: Regions, hint: Array | None, run: Run) -> None:
+    def __init__(self, regions: Regions, roles: Array, hint: Array | None, run: Run) -> None:
         self.regions = regions
-        roles = role_probabilities(regions)
         self.camera, edges = find_camera(regions, roles)
         self.scenes = draw_scenes(regions, self.camera, edges, roles, run)
         self.depths = find_depths(regions, self.camera, self.scenes, run)
@@ -62,7 +60,7 @@ class Relief:
         ground_shares = (self.scenes.roles == GROUND) @ self.regions.shares
         scale_variance = _UNKNOWN_SCALE**2 * np.exp(-ground_shares / _TELLING_GROUND).mean()
         variances = self.depths.log_depths.var(axis=0) + np.square(self.depths.errors).mean(axis=0) + scale_variance
-        tilt_errors = np.minimum(_TILT_ERROR * np.exp(self.depths.log_depths), _MAX_TILT_EFFECT)
+        tilt_errors = np.minimum(self.camera.tilt_error * np.exp(self.depths.log_depths), _MAX_TILT_EFFECT)
         variances += np.square(tilt_errors * (self.scenes.roles != SKY)).mean(axis=0)
         return depth, depth * np.sqrt(variances).astype(np.float32)[atoms]
 

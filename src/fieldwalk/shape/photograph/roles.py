@@ -1,9 +1,9 @@
 """The part that each atom plays in its scene: ground, an object, the backdrop behind the objects, or sky.
 
-A network with one hidden layer gives the probabilities. `training/fit_roles.py` fits it, and NOTICE says to what.
+A network with one hidden layer gives the probabilities. There is one for each kind of cues, and
+`training/fit_roles.py` fits both. That for the classic cues has seen no photograph, as NOTICE promises.
 """
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +14,10 @@ from fieldwalk.shape.photograph.features import features
 from fieldwalk.shape.photograph.regions import Regions
 
 ROLES = GROUND, OBJECT, BACKDROP, SKY = range(4)
-WEIGHTS = Path(__file__).with_name("roles.npz")
+LEARNED_WEIGHTS = Path(__file__).with_name("roles.npz")
+CLASSIC_WEIGHTS = Path(__file__).with_name("classic_roles.npz")
 MAX_SCORE = 4
 """Features are clipped at this many standard deviations, so that an odd picture does not give a wild certainty."""
-
-
-@cache
-def _weights() -> dict[str, Array]:
-    with np.load(WEIGHTS) as saved:
-        return dict(saved)
 
 
 def predict(rows: Array, weights: dict[str, Array]) -> Array:
@@ -32,6 +27,7 @@ def predict(rows: Array, weights: dict[str, Array]) -> Array:
     return softmax(hidden @ weights["output"] + weights["output_bias"], axis=1)
 
 
-def role_probabilities(regions: Regions) -> Array:
-    """Shaped (atoms, roles)."""
-    return predict(features(regions), _weights())
+def role_probabilities(regions: Regions, learned: bool) -> Array:
+    """Shaped (atoms, roles). `learned` says which cues the regions came from."""
+    with np.load(LEARNED_WEIGHTS if learned else CLASSIC_WEIGHTS) as weights:
+        return predict(features(regions), dict(weights))

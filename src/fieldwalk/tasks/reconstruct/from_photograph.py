@@ -11,6 +11,7 @@ from fieldwalk.parsing.posterior import ParsePosterior
 from fieldwalk.shape.photograph.mounts import without_mount
 from fieldwalk.shape.photograph.regions import Regions
 from fieldwalk.shape.photograph.relief import Relief
+from fieldwalk.shape.photograph.roles import role_probabilities
 from fieldwalk.tasks.photograph import Photograph
 from fieldwalk.tasks.reconstruct.result import Reconstruction
 
@@ -20,9 +21,14 @@ _HURRIED_STRIDE = 9
 
 def _resized_hint(hint: Array, valid: Array, shape: tuple[int, ...]) -> Array:
     """A hint at the size of the regions' map: NaN where the picture has no data, and with stray values clipped."""
-    hint = resized_labels(hint, shape).astype(float)
-    hint = np.where(resized_labels(valid, shape) & np.isfinite(hint), hint, np.nan)
-    return hint.clip(*robust_range(hint)) if np.isfinite(hint).any() else hint
+    known = np.isfinite(hint) & resized_labels(valid, hint.shape)
+    resized = np.where(resized_labels(known, shape), resized_labels(hint, shape).astype(float), np.nan)
+    # A reduction skips most pixels, and would lose a hint that is at a few points. So a gap takes any that lies in it.
+    rows, columns = np.nonzero(known & ~resized_labels(np.isfinite(resized), hint.shape))
+    places = (2 * rows + 1) * shape[0] // (2 * hint.shape[0]), (2 * columns + 1) * shape[1] // (2 * hint.shape[1])
+    resized[places] = hint[rows, columns]
+    resized[~resized_labels(valid, shape)] = np.nan
+    return resized.clip(*robust_range(resized)) if np.isfinite(resized).any() else resized
 
 
 def parsed_regions(rgb: Array, coverage: Coverage, learned: bool, run: Run) -> Regions:
@@ -42,7 +48,7 @@ def from_photograph(
     run.report("sampling depths", 0.85)
     if hint is not None:
         hint = _resized_hint(hint, frame.valid, regions.atoms.map.shape)
-    relief = Relief(regions, hint, run)
+    relief = Relief(regions, role_probabilities(regions, learned), hint, run)
     depth, deviation = relief.moments()
     camera = relief.camera._replace(shape=frame.shape)
     return Reconstruction(
