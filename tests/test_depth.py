@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pictures
@@ -15,11 +16,13 @@ from skimage import data as samples
 
 import fieldwalk as fw
 from fieldwalk.parsing.coverage import Coverage
+from fieldwalk.parsing.proposals import network
 from fieldwalk.parsing.proposals.atoms import Atoms
 from fieldwalk.shape.photograph import layout
-from fieldwalk.shape.photograph.camera import Camera, EdgeVotes
+from fieldwalk.shape.photograph.camera import Camera, EdgeVotes, find_camera
 from fieldwalk.shape.photograph.depths import Springs, solve
 from fieldwalk.shape.photograph.mounts import without_mount
+from fieldwalk.shape.photograph.ownership import convexities
 from fieldwalk.shape.photograph.regions import Regions
 
 GROUND, UPRIGHT, OTHER, SKY = range(4)
@@ -54,6 +57,57 @@ def test_a_hint_is_followed():
     image, ramp = samples.coffee()[::2, ::2], np.indices((200, 300))[1] + 20.0
     for hint in (ramp[::4, ::4], -ramp):
         assert pictures.pair_order(fw.reconstruct(image, depth_hint=hint).depth * np.sign(hint[0, 0]), ramp) > 0.85
+
+
+def test_a_hint_at_two_points_of_a_fine_grid_is_followed():
+    hint = np.full((1600, 2400), np.nan)
+    hint[1401, 401], hint[1001, 2001] = -1e200, -2e200
+    image = samples.coffee()[::4, ::4]
+    depth, reverse = (fw.reconstruct(image, depth_hint=sign * hint).depth for sign in (1, -1))
+    assert depth[87, 25] > 1.3 * depth[62, 125]
+    assert reverse[62, 125] > 1.3 * reverse[87, 25]
+
+
+def test_the_far_end_of_a_hint_keeps_its_order(street):
+    ramp = np.indices(SMALL)[1]
+    depth = fw.reconstruct(street[0].image, depth_hint=np.exp((ramp / 100) ** 3)).depth
+    assert np.mean(depth >= 100) < 0.02
+    assert pictures.pair_order(depth[:, -60:], ramp[:, -60:] - 170) > 0.85
+
+
+def test_a_sunset_is_sky():
+    scene = rooms.random_landscape(101, (90, 120))
+    is_sky = scene.parts == rooms.SKY
+    image = np.where(is_sky[..., None], scene.image.mean(axis=-1, keepdims=True), 0.4 * scene.image) * [1, 0.6, 0.35]
+    assert np.mean(fw.reconstruct(image).surfaces[is_sky] == SKY) > 0.8
+
+
+def test_classic_cues_open_no_weights_that_were_fitted_to_photographs(monkeypatch):
+    opened = set()
+    load = np.load
+    monkeypatch.setattr(np, "load", lambda path, **options: opened.add(Path(path).name) or load(path, **options))
+    network._layers.cache_clear()
+    scene = rooms.random_landscape(101, (90, 120))
+    result = fw.reconstruct(scene.image, cues="classic")
+    assert opened == {"classic_roles.npz"}
+    assert np.mean((result.surfaces == SKY) == (scene.parts == rooms.SKY)) > 0.95
+    assert np.mean((result.surfaces == GROUND) == (scene.parts == rooms.FLOOR)) > 0.85
+    fw.reconstruct(scene.image)
+    assert opened == {"classic_roles.npz", "roles.npz", "network.npz"}
+
+
+def test_the_convex_side_owns_a_border():
+    y, x = np.indices((200, 200))
+    sides = np.where(np.hypot(x - 60, y - 100) < 25, 2, x >= 130)  # A disc, in the left one of two halves
+    labels = np.unique(3 * (y // 20 * 10 + x // 20) + sides, return_inverse=True)[1]
+    side_of_atom = ndimage.maximum(sides, labels, np.arange(labels.max() + 1))
+    boundary, coverage = np.zeros(labels.shape), Coverage.whole(labels.shape)
+    atoms = Atoms.of(labels, boundary, coverage)
+    found = convexities(Regions(None, boundary, None, coverage, atoms, np.array([side_of_atom, 2 - side_of_atom])))
+    first, second = side_of_atom[atoms.pairs.T]
+    disc_is_first = 1 * (first == 2) - (second == 2)
+    assert (found * disc_is_first)[:, disc_is_first != 0].min() > 0.7
+    assert abs(found[:, disc_is_first == 0]).max() < 0.1
 
 
 @pytest.mark.parametrize(
@@ -115,6 +169,15 @@ def test_a_close_up_is_less_certain_than_a_street(street):
     assert not (close_up.surfaces == SKY).any()
 
 
+def test_with_no_edges_ground_or_sky_the_tilt_is_as_doubtful_as_its_prior():
+    labels = np.arange(20).reshape(4, 5).repeat(4, 0).repeat(4, 1)
+    boundary, coverage = np.zeros(labels.shape), Coverage.whole(labels.shape)
+    atoms = Atoms.of(labels, boundary, coverage)
+    regions = Regions(np.ones((*labels.shape, 3)), boundary, None, coverage, atoms, np.zeros((1, 20), int))
+    camera, _ = find_camera(regions, np.tile([0.0, 1, 0, 0], (20, 1)))
+    assert camera.tilt_error == pytest.approx(0.25, abs=0.02)
+
+
 def test_a_pale_room_has_no_sky_and_its_furniture_is_in_front():
     scene = rooms.random_room(101, SMALL)
     result = fw.reconstruct(scene.image)
@@ -139,6 +202,8 @@ def test_a_mount_is_left_out_but_a_white_sky_and_a_backdrop_are_not():
     picture = np.full((100, 120, 3), 0.5)
     for colour in (0, 1):
         assert kept(np.pad(picture, ((6, 6), (0, 0), (0, 0)), constant_values=colour)).sum() == 96 * 120
+    assert kept(np.pad(picture, ((0, 0), (125, 125), (0, 0)))).sum() == 100 * 116
+    assert kept(np.pad(picture, ((60, 35), (0, 0), (0, 0)), constant_values=1)).all()
     assert kept(np.pad(picture, ((6, 0), (0, 0), (0, 0)), constant_values=1)).all()
     is_outside_a_disc = np.hypot(*(np.indices((100, 100)) - 49.5)) > 42
     assert kept(np.dstack([0.5 + 0.5 * is_outside_a_disc] * 3)).all()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.shape.photograph.depths import Depths, Springs, solve
+from fieldwalk.shape.photograph.depths import SKY_DEPTH, Depths, Springs, solve
 from fieldwalk.shape.photograph.regions import Regions
 
 # Stiffnesses of the correction to an atom's log depth
@@ -20,16 +20,22 @@ def following(hint: Array, depths: Depths, regions: Regions, random: np.random.G
     """
     known = np.isfinite(hint) & regions.coverage.valid
     values = hint[known]
-    if not len(values) or not np.ptp(values):
+    if not len(values) or values.min() == values.max():
         return depths
     if values.min() > 0:
         values = np.log(values)
+    values = values / abs(values).max()  # Their squares must neither overflow nor vanish.
     atoms = regions.atoms.map[known]
     count = len(regions.shares)
     known_areas = np.bincount(atoms, minlength=count)
     scores = np.bincount(atoms, (values - values.mean()) / values.std(), count) / known_areas.clip(1)
     own = depths.log_depths.mean(axis=0)[atoms]
-    targets = own.mean() + max(own.std(), _MIN_SPREAD) * scores
+    # Nothing is beyond the sky, so a hint that reached past it would lose the order of its far end.
+    headroom = np.log(SKY_DEPTH) - own.mean()
+    spread = max(own.std(), _MIN_SPREAD)
+    if spread * scores.max() > headroom:
+        spread = max(headroom / scores.max(), _MIN_SPREAD)
+    targets = spread * scores + min(own.mean(), np.log(SKY_DEPTH) - spread * scores.max())
 
     shape = depths.log_depths.shape
     is_hinted = known_areas > 0
