@@ -1,79 +1,23 @@
-"""`parse` on faces, words, cracks and vessels, by half of each set, and on photographs with no face or text."""
-
-import csv
-import string
-from collections import defaultdict
+"""`parse` on cracks and vessels, by half of each set; on photographs, sharp and blurred; and on stripes."""
 
 import numpy as np
 from common import DATA, table, timed
 from PIL import Image
-from regions import photographs, pooled
-from scipy import ndimage, optimize
+from regions import fidelity, photographs, pooled
+from scipy import ndimage
 
 import fieldwalk as fw
 
-# The `val` photographs that show a person, a carved face or lettering, by their place in the order of their names.
-# Model-labelled, from thumbnails.
-PEOPLED = {
-    0,
-    1,
-    10,
-    18,
-    22,
-    23,
-    30,
-    34,
-    40,
-    41,
-    42,
-    43,
-    46,
-    48,
-    54,
-    55,
-    60,
-    61,
-    62,
-    66,
-    67,
-    69,
-    70,
-    71,
-    74,
-    80,
-    82,
-    84,
-    85,
-    93,
-    98,
-}
-
-
-def spelling(text):
-    return text.strip(string.punctuation).lower()
-
-
-def matched(found, truth):
-    """How many (box, text) pair off with the same text and an intersection over union of 0.3."""
-    ours, theirs = (np.array([box for box, _ in items], float).reshape(-1, 2, 2) for items in (found, truth))
-    shared = (np.minimum(ours[:, None, 1], theirs[:, 1]) - np.maximum(ours[:, None, 0], theirs[:, 0])).clip(0).prod(-1)
-    union = np.add.outer(*(np.diff(boxes, axis=1).prod(axis=(1, 2)) for boxes in (ours, theirs))) - shared
-    good = (shared >= 0.3 * union) & np.array(
-        [[spelling(a) == spelling(b) for _, b in truth] for _, a in found], bool
-    ).reshape(shared.shape)
-    return good[optimize.linear_sum_assignment(good, maximize=True)].sum()
-
-
-def boxes(folder, listing, kind):
-    """For each picture: found, true, and false."""
-    truth = defaultdict(list)
-    with (DATA / folder / listing).open() as file:
-        for row in csv.DictReader(file):
-            truth[row["file"]].append(([int(row[name]) for name in ("x0", "y0", "x1", "y1")], row.get("text", "")))
-    for name in sorted(truth):
-        found = getattr(fw.parse(np.array(Image.open(DATA / folder / name).convert("RGB"))), kind)
-        count = matched([(item.box, getattr(item, "text", "")) for item in found], truth[name])
-        yield count, len(truth[name]), len(found) - count
+STRIPES = [
+    (52, 0.45),
+    (26, 0.3),
+    (17, 0.2),
+    (13, 0.14),
+    (11, 0.11),
+    (9, 0.08),
+    (7, 0.06),
+    (6, 0.04),
+]  # Period, contrast
 
 
 def masks(pattern, suffix, tolerance):
@@ -94,10 +38,7 @@ def harmonic(right, found, met, true):
 
 
 def halves():
-    counted = "{} of {}, with {} more".format
     for name, counts, show in (
-        ("Faces", boxes("faces", "boxes.csv", "faces"), counted),
-        ("Words", boxes("text", "words.csv", "words"), counted),
         ("Crack F", masks("crack_*.jpg", ".mask.png", 2), harmonic),
         ("Vessel Dice", masks("vessel_*.jpg", ".mask1.png", 0), harmonic),
     ):
@@ -105,18 +46,28 @@ def halves():
         yield name, *(show(*part.sum(axis=0)) for part in (rows[::2], rows[1::2], rows))
 
 
+def stripes():
+    """The weight of the readings as curves, for dark stripes 3 px wide in noise of 0.02."""
+    for period, contrast in STRIPES:
+        is_dark = (np.arange(260) + period // 2) % period < 3
+        image = 0.7 - contrast * is_dark + np.random.default_rng(period).normal(0, 0.02, (200, 260))
+        readings = fw.parse(image, solutions=3).alternatives
+        as_curves = [reading.weight for reading in readings if reading.curve_mask.mean() > is_dark.mean() / 2]
+        yield round(260 / period), contrast, f"{sum(as_curves):.2f}"
+
+
 def main():
     table(["Set", "Tuned half", "Other half", "All"], halves())
-    pictures = [picture for number, picture in enumerate(photographs()) if number not in PEOPLED]
+    table(["Stripes", "Contrast", "Weight as curves"], stripes())
+    pictures = photographs()
     seconds, results = zip(*(timed(lambda image=image: fw.parse(image)) for _, image, _ in pictures))
-    engine = np.median([timed(lambda image=image: fw.propose_words(image))[0] for _, image, _ in pictures[:10]])
-    false = {
-        name: [len(result.faces), len(result.words)]
-        for result, (name, *_) in zip(results, pictures)
-        if result.faces or result.words
-    }
-    print(f"\nOf {len(pictures)} photographs with no face or text, these have [faces, words]: {false}")
-    print(f"Median {np.median(seconds):.2f} s, slowest {max(seconds):.2f} s, of which OCR takes {engine:.2f} s")
-    for name, found in (("parse", results), ("segment", [fw.segment(image) for _, image, _ in pictures])):
-        scores = [fw.agreement(result.labels, people) for result, (*_, people) in zip(found, pictures)]
-        print(f"Covering by {name}: {pooled(scores, pictures)[0]:.3f}")
+    scores = [fw.agreement(result.labels, people) for result, (*_, people) in zip(results, pictures)]
+    print(
+        f"\nMedian {np.median(seconds):.2f} s, slowest {max(seconds):.2f} s, covering {pooled(scores, pictures)[0]:.3f}"
+    )
+    print(
+        f"{fidelity(results, pictures)}, curves cover {np.mean([result.curve_mask.mean() for result in results]):.1%}"
+    )
+    blurred = [ndimage.gaussian_filter(image, 7, axes=(0, 1)) for _, image, _ in pictures[::3]]
+    covered = [fw.parse(image).curve_mask.mean() for image in blurred]
+    print(f"Blurred by 7 px, curves cover {np.mean(covered):.2%} on average, and {max(covered):.2%} at most")

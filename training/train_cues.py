@@ -1,6 +1,6 @@
 """Train the network behind `segment`'s learned cues, on the 200 training photographs of BSDS500.
 
-    python training/train_cues.py BSDS_FOLDER/train src/fieldwalk/parsing/cues.npz
+    python training/train_cues.py BSDS_FOLDER/train src/fieldwalk/parsing/proposals/network.npz
 
 It predicts how many people drew a boundary at each pixel, and an embedding in which the distance between two
 pixels says how many people put them in one region. It needs the `train` extra.
@@ -106,10 +106,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--steps", type=int, default=16_000)
-    parser.add_argument("--half", type=int, choices=(0, 1), help="Train on every other photograph, for fit_segment.py.")
     options = parser.parse_args()
     pictures = []
-    for path in sorted(options.folder.glob("*.jpg"))[options.half :: 1 if options.half is None else 2]:
+    for path in sorted(options.folder.glob("*.jpg")):
         people = np.load(path.with_suffix(".npz"))["segmentations"]
         pictures.append((Image.open(path).convert("RGB"), Image.fromarray(boundaries(people)), people))
     torch.manual_seed(0)

@@ -18,6 +18,8 @@ from fieldwalk.parsing.chain import Chain, Draw
 
 _QUANTILES = 6
 _REPLICAS = 2
+_CHAINS = _QUANTILES * _REPLICAS
+_STRATUM_STRIDE = 5  # It has no factor in common with the number of chains.
 _DRAWS = 6
 _SWEEPS_PER_DRAW = 2  # A sweep is one move for each atom.
 
@@ -31,10 +33,19 @@ class Start(NamedTuple):
 
     deviation: float
     """Its quantile of the prior's uncertain constants, as a standard normal variable."""
-    replica: int
+    number: int
     hurried: bool
     """Whether it will have no time to move."""
     key: np.uint64
+
+    @property
+    def replica(self) -> int:
+        return self.number % _REPLICAS
+
+    def uniforms(self, count: int) -> Array:
+        """Numbers between 0 and 1. Each is evenly spread over the chains, so shares of their draws have less noise."""
+        strata = (_STRATUM_STRIDE * self.number + np.arange(count)) % _CHAINS
+        return (strata + 0.5) / _CHAINS
 
 
 class Model(Protocol):
@@ -47,8 +58,9 @@ class Model(Protocol):
 def draw_parses(model: Model, run: Run, effort: float = 1.0) -> Draw:
     """Samples, along the first axis of each field."""
 
-    def scheduled(deviation: float, replica: int, key: np.uint64) -> ScheduledChain:
-        chain, warm_up_sweeps = model.start_chain(Start(deviation, replica, run.overdue(), key))
+    def scheduled(number: int, key: np.uint64) -> ScheduledChain:
+        deviation = ndtri((number // _REPLICAS + 0.5) / _QUANTILES)
+        chain, warm_up_sweeps = model.start_chain(Start(deviation, number, run.overdue(), key))
         moves_per_sweep = effort * len(chain.target.sums)
         schedule = Schedule(
             warm_up=np.zeros(round(warm_up_sweeps * moves_per_sweep)),
@@ -57,9 +69,7 @@ def draw_parses(model: Model, run: Run, effort: float = 1.0) -> Draw:
         )
         return ScheduledChain(chain.advance, chain.read, schedule)
 
-    deviations = ndtri((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
-    wanted = [(deviation, replica) for deviation in deviations for replica in range(_REPLICAS)]
-    starters = [partial(scheduled, *which, key) for which, key in zip(wanted, chain_keys(run, len(wanted)))]
+    starters = [partial(scheduled, number, key) for number, key in enumerate(chain_keys(run, _CHAINS))]
     draws = [draw for chain in run_chains(starters, run) for draw in chain]
     return Draw(*map(np.array, zip(*draws)))
 
