@@ -22,7 +22,6 @@ from fieldwalk.shape.photograph import layout
 from fieldwalk.shape.photograph.camera import Camera, EdgeVotes, find_camera
 from fieldwalk.shape.photograph.depths import Springs, solve
 from fieldwalk.shape.photograph.mounts import without_mount
-from fieldwalk.shape.photograph.ownership import convexities
 from fieldwalk.shape.photograph.regions import Regions
 
 GROUND, UPRIGHT, OTHER, SKY = range(4)
@@ -94,20 +93,6 @@ def test_classic_cues_open_no_weights_that_were_fitted_to_photographs(monkeypatc
     assert np.mean((result.surfaces == GROUND) == (scene.parts == rooms.FLOOR)) > 0.85
     fw.reconstruct(scene.image)
     assert opened == {"classic_roles.npz", "roles.npz", "network.npz"}
-
-
-def test_the_convex_side_owns_a_border():
-    y, x = np.indices((200, 200))
-    sides = np.where(np.hypot(x - 60, y - 100) < 25, 2, x >= 130)  # A disc, in the left one of two halves
-    labels = np.unique(3 * (y // 20 * 10 + x // 20) + sides, return_inverse=True)[1]
-    side_of_atom = ndimage.maximum(sides, labels, np.arange(labels.max() + 1))
-    boundary, coverage = np.zeros(labels.shape), Coverage.whole(labels.shape)
-    atoms = Atoms.of(labels, boundary, coverage)
-    found = convexities(Regions(None, boundary, None, coverage, atoms, np.array([side_of_atom, 2 - side_of_atom])))
-    first, second = side_of_atom[atoms.pairs.T]
-    disc_is_first = 1 * (first == 2) - (second == 2)
-    assert (found * disc_is_first)[:, disc_is_first != 0].min() > 0.7
-    assert abs(found[:, disc_is_first == 0]).max() < 0.1
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from scipy.sparse.linalg import splu
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
 from fieldwalk.shape.photograph.camera import DOWN_AXIS, Camera
-from fieldwalk.shape.photograph.ownership import convexities
 from fieldwalk.shape.photograph.regions import Regions
 from fieldwalk.shape.photograph.roles import BACKDROP, GROUND, OBJECT, SKY
 from fieldwalk.shape.photograph.surfaces import LEVEL, MAX_DEPTH, Scenes, log_depth_profiles
@@ -35,7 +34,6 @@ _SOLID = 100
 
 _OBJECT_GAP = 0.5  # How far an object typically is in front of the backdrop
 _STACKING_GAP = 0.15  # And a region in front of the one above it
-_CONVEX_GAP = 0.5  # Or of one that it clearly bulges into
 _INDOOR_DEPTH = 3.5
 _OUTDOOR_DEPTH = 20.0
 _FULL_DROP = 0.25  # In focal lengths below the horizon. A foot that is nearer to it says less of the depth.
@@ -114,7 +112,7 @@ class _Cues:
         return (profiles - self.at_centres[:, atoms])[orientations, np.arange(len(atoms))]
 
     def links(self) -> Springs:
-        """A region holds together, and touches the ground below it. Objects, convex and lower ones are in front."""
+        """A region holds together, and touches the ground below it. Objects and lower regions are in front."""
         regions = self.regions
         roles = self.scenes.roles
         first, second = regions.atoms.pairs.T
@@ -129,8 +127,7 @@ class _Cues:
             [one_surface, both_upright, stands], [_WITHIN_REGION, _BETWEEN_REGIONS, _CONTACT * above**2]
         )
         hidden = self.scenes.prominences[:, second] - self.scenes.prominences[:, first]
-        gaps = _OBJECT_GAP * hidden + _STACKING_GAP * above - _CONVEX_GAP * convexities(regions)
-        gaps *= both_upright & ~regions.joined
+        gaps = (_OBJECT_GAP * hidden + _STACKING_GAP * above) * (both_upright & ~regions.joined)
 
         at_borders = log_depth_profiles(self.camera, *regions.border_centres.T)
         targets = gaps - self._rises(first, at_borders) + self._rises(second, at_borders)
