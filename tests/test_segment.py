@@ -179,3 +179,31 @@ def test_blank_and_tiny_pictures(shape, task):
 def test_bad_input_is_named(image, options, message):
     with pytest.raises(ValueError, match=message):
         fw.segment(image, **options)
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_gaps_of_a_bar_chart_belong_to_its_background(noise):
+    chart = np.full((120, 170), 0.9)
+    for i, height in enumerate([40, 90, 60]):
+        chart[105 - height : 105, 20 + 45 * i : 55 + 45 * i] = 0.3
+    result = fw.segment(chart + np.random.default_rng(0).normal(0, noise, chart.shape))
+    assert len(result.regions) == 4
+    assert np.count_nonzero((result.labels == 0) != (chart > 0.5)) <= 12  # A corner may be rounded off.
+    assert result.boundary_probability[ndimage.minimum_filter(chart, 9) > 0.5].max() < 0.5
+
+
+def test_a_drawn_line_keeps_regions_of_one_colour_apart():
+    outline = np.ones((100, 140))
+    outline[20:80, 30:110] = 0
+    outline[22:78, 32:108] = 1
+    labels = fw.segment(outline).labels
+    assert labels[50, 70] != labels[5, 5]
+
+
+def test_plain_ground_does_not_take_the_cells_of_a_texture():
+    y, x = np.mgrid[:120, :160]
+    patch = (abs(x - 80) < 48) & (abs(y - 60) < 36)
+    image = 0.5 - 0.2 * patch * ((x // 4 + y // 4) % 2) + np.random.default_rng(0).normal(0, 0.01, x.shape)
+    labels = fw.segment(image).labels
+    assert labels.max() == 1
+    assert np.mean(labels == patch) > 0.95

@@ -19,7 +19,10 @@ class Borders:
     best: Array
 
     def probability(self, labels: Array) -> Array:
-        """The share of samples with a border beside each pixel. `labels` is `best` after region competition."""
+        """The share of samples with a border beside each pixel. `labels` is `best` after region competition.
+
+        A border of `best` that was since removed as an artefact has none.
+        """
         wanted = resized_labels(labels, self.atoms.map.shape)
         atoms = self.atoms.map.copy()
         count = wanted.max() + 1
@@ -32,9 +35,11 @@ class Borders:
                 atoms[there],
                 where=(owner[atoms[here]] != wanted[here]) & (owner[atoms[there]] == wanted[here]),
             )
+        best = self.best[atoms]
         shares = np.zeros(atoms.shape, np.float32)
         for here, there in sides:
-            cut = atoms[here] != atoms[there]
+            is_removed = (best[here] != best[there]) & (owner[atoms[here]] == owner[atoms[there]])
+            cut = (atoms[here] != atoms[there]) & ~is_removed
             share = (self.samples[:, atoms[here][cut]] != self.samples[:, atoms[there][cut]]).mean(axis=0)
             for side in (here, there):
                 shares[side][cut] = np.maximum(shares[side][cut], share)

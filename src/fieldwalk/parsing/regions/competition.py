@@ -27,8 +27,8 @@ def near_borders(labels: Array) -> Array:
     return _extreme(labels, 2, np.minimum) != _extreme(labels, 2, np.maximum)
 
 
-def compete(colours: Array, valid: Array, labels: Array, appearance: Appearance, trust: float, reach: int) -> int:
-    """Give each pixel within `reach` of a border to the better of its two regions, and return how many moved.
+def compete(colours: Array, valid: Array, labels: Array, appearance: Appearance, trust: float, reach: int) -> Array:
+    """New labels, in which each pixel within `reach` of a border has the better of its two regions.
 
     A minimum cut weighs `trust` times each pixel's cost under the two models against the length of the border, which
     is cheaper along a change of colour. The less the models are trusted, the more a pixel keeps its region. One that is
@@ -36,12 +36,12 @@ def compete(colours: Array, valid: Array, labels: Array, appearance: Appearance,
     """
     low = _extreme(labels, reach, np.minimum).ravel()
     high = _extreme(labels, reach, np.maximum).ravel()
-    flat = labels.reshape(-1)
+    flat = labels.flatten()
     listed = colours.reshape(-1, 3)
     (height, width) = labels.shape
     band = np.flatnonzero((low != high) & ((flat == low) | (flat == high)))
     if not len(band):
-        return 0
+        return labels
     low = low[band]
     high = high[band]
     advantage = appearance.costs(colours, band, low) - appearance.costs(colours, band, high)
@@ -67,6 +67,5 @@ def compete(colours: Array, valid: Array, labels: Array, appearance: Appearance,
                 edges.append(np.column_stack([own[paired], rival[paired]]))
                 capacities.append(price[paired])
     side = min_cut(np.concatenate(edges), np.concatenate(capacities), (-lean).clip(0), lean.clip(0)).side
-    moved = np.count_nonzero(flat[band] != np.where(side, high, low))
     flat[band] = np.where(side, high, low)
-    return int(moved)
+    return flat.reshape(labels.shape)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from skimage import measure
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging import pyramids
@@ -12,11 +11,11 @@ from fieldwalk.imaging.pictures import OPPONENT, opponent, totals
 from fieldwalk.imaging.resizing import resized_labels
 from fieldwalk.parsing.coverage import Coverage
 from fieldwalk.parsing.likelihoods.regions import FAMILIES
-from fieldwalk.parsing.proposals.atoms import Atoms
 from fieldwalk.parsing.proposals.cues import Cues
 from fieldwalk.parsing.regions.appearance import Appearance
 from fieldwalk.parsing.regions.competition import compete, near_borders
 from fieldwalk.parsing.regions.synthesis import synthesis
+from fieldwalk.parsing.regions.tidying import without_invisible_borders, without_leaps, without_specks
 
 _SAMPLED = 25_000  # About the most pixels from which a picture's models are fitted
 _MIN_SAMPLED = 30  # A region with fewer among them is fitted to all of its own.
@@ -25,10 +24,6 @@ _MIN_SAMPLED = 30  # A region with fewer among them is fitted to all of its own.
 _TRUSTED = 0.5
 _TRUSTED_ROUNDS = 6
 _SETTLED = 20  # Pixels that move in a round
-
-# A piece is a speck if it is under about two pixels thick, or has less than this share of the picture.
-_SPECK_AREA_PER_EDGE = 0.9
-_SPECK_SHARE = 1e-4
 
 
 class PixelPartition(NamedTuple):
@@ -88,31 +83,19 @@ def _pixels_to_fit(level: Level, labels: Array, count: int, preferred: Array) ->
     return where, flat[where].astype(np.int64)
 
 
+def _inner_pixels(level: Level, labels: Array, count: int) -> tuple[Array, Array]:
+    """`_pixels_to_fit`, without those at a border, which may be blends."""
+    return _pixels_to_fit(level, labels, count, level.seen & ~near_borders(labels))
+
+
 def _fit(level: Level, labels: Array, families: Array) -> Appearance:
-    """Each region's model. Pixels at a border are left out, since they may be blends."""
-    where, regions = _pixels_to_fit(level, labels, len(families), level.seen & ~near_borders(labels))
-    return Appearance.fit(level.colours, where, regions, families)
+    return Appearance.fit(level.colours, *_inner_pixels(level, labels, len(families)), families)
 
 
 def _mean_rgb(level: Level, labels: Array, count: int) -> Array:
     where, regions = _pixels_to_fit(level, labels, count, level.seen)
     means = totals(regions, level.colours.reshape(-1, 3)[where], count) / np.bincount(regions)[:, None]
     return np.linalg.solve(OPPONENT, means.T).T
-
-
-def _without_specks(labels: Array, cues: Cues) -> Array:
-    """Connected regions, once each speck that competition cut off has joined the piece that it touches most."""
-    pieces = Atoms.of(
-        measure.label(cues.coverage.extended(labels), -1, connectivity=1) - 1, cues.boundary, cues.coverage
-    )
-    ends = pieces.pairs.ravel()
-    lengths = pieces.lengths.repeat(2)
-    perimeters = np.bincount(ends, lengths, len(pieces.areas))
-    is_speck = (pieces.areas < _SPECK_AREA_PER_EDGE * perimeters) | (pieces.areas < _SPECK_SHARE * pieces.areas.sum())
-    specks = np.flatnonzero(is_speck[ends])
-    specks = specks[np.argsort(-lengths[specks], kind="stable")]
-    regions = pieces.merged(specks[np.unique(ends[specks], return_index=True)[1]] // 2)
-    return cues.coverage.extended(regions.astype(np.int32)[pieces.map])
 
 
 def _families(labels: Array, cues: Cues, family_shares: Array) -> Array:
@@ -144,12 +127,16 @@ def to_pixels(
         reach = 2 if is_coarsest and trust <= _TRUSTED else 3
         labels = resized_labels(labels, level.colours.shape)
         for _ in range(0 if overdue() else rounds):
-            moved = compete(level.colours, level.seen, labels, _fit(level, labels, families), trust, reach)
-            labels, families = _largest_first(labels, families, level.coverage)
+            won = compete(level.colours, level.seen, labels, _fit(level, labels, families), trust, reach)
+            if rounds > 1:
+                won = without_leaps(labels, won)
+            moved = np.count_nonzero(won != labels)
+            labels, families = _largest_first(won, families, level.coverage)
             if moved < _SETTLED or overdue():
                 break
         if is_coarsest:
-            labels = _without_specks(labels, cues)
+            labels = without_specks(labels, cues)
+            labels = without_invisible_borders(labels, cues, *_inner_pixels(level, labels, labels.max() + 1))
             families = _families(labels, cues, family_shares)
     labels, families = _largest_first(labels, families, levels[-1].coverage)
     return PixelPartition(labels, _fit(levels[-1], labels, families), _mean_rgb(levels[-1], labels, len(families)))
