@@ -156,3 +156,10 @@ def test_a_doubtful_word_does_not_hide_the_curves_in_its_box(monkeypatch):
     for seed in range(4):
         result = fw.parse(image, kinds=["curves", "words"], detectors={"words": lambda rgb: []}, seed=seed)
         assert len(result.curves) + len(result.words) == 1
+
+
+def test_readings_that_look_alike_are_merged():
+    y, x = np.mgrid[:160, :200]
+    rings = 0.5 + 0.45 * (np.hypot(x - 100, y - 80) % 30 < 2.5) + np.random.default_rng(0).normal(0, 0.02, x.shape)
+    result = fw.parse(rings, kinds=["curves"], solutions=2)
+    assert [reading.weight for reading in result.alternatives] == pytest.approx([1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -12,9 +13,10 @@ from fieldwalk.parsing.objects.curves import CurveGroup, group, trace
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.objects.strokes import in_picture, paint, rasterise
 from fieldwalk.parsing.placement import Placement
+from fieldwalk.parsing.proposals.detections import Detection
 
 _WIDTH_WINDOW = 5  # Points of a curve, over which its width is averaged. A fragment has two.
-from fieldwalk.parsing.proposals.detections import Detection
+_SAME_MARKS = 0.9  # The overlap, over the union, above which two layers have the same curves and points
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,6 +213,10 @@ class Layer:
         mask.flat[cover.indices[cover.data >= 0.5]] = True
         return mask
 
+    def marked_pixels(self) -> Array:
+        """The flat indices of those that curves and points touch."""
+        return np.unique(self._cover(self._strokes).indices)
+
     def draw(self, picture: Array) -> Array:
         """Paint the objects on an RGB picture, and return it."""
         paint(picture, self._cover(self._strokes), self._strokes[:, 5:])
@@ -219,3 +225,17 @@ class Layer:
             window, (cover, look) = in_picture(np.array(detection.box), self.shape, *patches)
             picture[window] += cover * (look - picture[window])
         return picture
+
+
+def look_alike(layers: list[Layer]) -> Array:
+    """For each pair, whether they have the same faces and words, and their marks cover nearly the same pixels."""
+    alike = np.eye(len(layers), dtype=bool)
+    if len(layers) == 1:
+        return alike
+    marked = [layer.marked_pixels() for layer in layers]
+    for i, j in combinations(range(len(layers)), 2):
+        shared = len(np.intersect1d(marked[i], marked[j], assume_unique=True))
+        same_marks = shared >= _SAME_MARKS * (len(marked[i]) + len(marked[j]) - shared)
+        same_detections = layers[i].faces == layers[j].faces and layers[i].words == layers[j].words
+        alike[i, j] = alike[j, i] = same_marks and same_detections
+    return alike

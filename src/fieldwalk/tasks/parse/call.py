@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.compute.run import Run
-from fieldwalk.parsing.objects.layer import Layer
+from fieldwalk.parsing.objects.layer import Layer, look_alike
 from fieldwalk.parsing.objects.scene import Scene
 from fieldwalk.parsing.posterior import ParsePosterior
 from fieldwalk.parsing.proposals.detections import distinct
@@ -22,6 +22,7 @@ from fieldwalk.tasks.pace import affordable_pixels, parsing_steps
 from fieldwalk.tasks.parse.proposals import DETECTED_KINDS, Detector, detect
 from fieldwalk.tasks.parse.result import KINDS, Parse, Reading
 from fieldwalk.tasks.photograph import Photograph, as_photograph, time_limit_consequence
+from fieldwalk.tasks.segment.duplicates import distinct_solutions
 from fieldwalk.tasks.segment.options import check_options
 
 
@@ -59,15 +60,14 @@ def _propose(
 
 def _readings(posterior: ParsePosterior, photograph: Photograph, count: int, run: Run) -> list[Reading]:
     """The main reading, and up to `count` − 1 others."""
-    rgb, _, units, frame = photograph
+    rgb, coverage, units, frame = photograph
     solutions, weights = posterior.solutions(count)
     partitions = run.pool.map(posterior.to_pixels, solutions)
     probabilities = posterior.draws.exists.mean(axis=0)
     placement = frame.placement(rgb.shape)
-    return [
-        Reading(weight, partition, units, frame, Layer(posterior.scene, solution.exists, probabilities, placement))
-        for weight, partition, solution in zip(weights.tolist(), partitions, solutions)
-    ]
+    layers = [Layer(posterior.scene, solution.exists, probabilities, placement) for solution in solutions]
+    rows, weights = distinct_solutions(partitions, weights, coverage, look_alike(layers))
+    return [Reading(weight, partitions[row], units, frame, layers[row]) for row, weight in zip(rows, weights.tolist())]
 
 
 def parse(
