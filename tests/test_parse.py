@@ -142,6 +142,8 @@ def test_threads_do_not_change_a_parse():
         ({"detectors": {"curves": list}}, "not 'curves'"),
         ({"detectors": {"faces": lambda rgb: [(1, 2, 3)]}}, "four"),
         ({"detectors": {"words": lambda rgb: [(1, 2, 30, 40)]}}, "pairs"),
+        ({"kinds": "words", "detectors": {"words": lambda rgb: [3]}}, "pairs"),
+        ({"kinds": "faces", "detectors": {"faces": lambda rgb: None}}, "must return a list"),
     ],
 )
 def test_bad_options_are_named(options, message):

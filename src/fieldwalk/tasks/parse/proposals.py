@@ -53,7 +53,7 @@ def _faces(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> 
 
 
 def _words(rgb: Array, proposals: list[Any], placement: Placement, run: Run) -> list[Detection]:
-    if not all(len(line) == 2 and isinstance(line[1], str) for line in proposals):
+    if not all(hasattr(line, "__len__") and len(line) == 2 and isinstance(line[1], str) for line in proposals):
         raise ValueError("a detector of words must return pairs of a box and its text")
     lines = [(placement.corners_within(_as_corners(box)), text) for box, text in proposals]
     visible = [(corners, text) for corners, text in lines if _is_visible(corners, rgb.shape)]
@@ -72,7 +72,10 @@ def detect(photograph: Photograph, kind: str, own_detector: Detector | None, run
         proposals = search_for_faces(shown, run) if kind == "faces" else search_for_words(shown, run)
         placement = IN_PLACE
     else:
-        proposals = list(own_detector(frame.padded(shown)))
+        returned = own_detector(frame.padded(shown))
+        if not isinstance(returned, Iterable):
+            raise ValueError(f"the detector of {kind} must return a list, which may be empty, not {returned!r}")
+        proposals = list(returned)
         placement = frame.placement(rgb.shape)
     found = (_faces if kind == "faces" else _words)(rgb, proposals, placement, run)
     return [one for one in found if window(coverage.valid, one.box, 0)[0].mean() >= _MIN_VALID_SHARE]
