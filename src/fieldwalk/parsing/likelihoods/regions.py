@@ -55,7 +55,7 @@ class Prices(NamedTuple):
     scatter: float
     """For the sum, over its pixels, of the squared distance of their atom's embedding from the mean."""
     texton: float
-    """κ, as in `likelihoods/textons.py`."""
+    """k, as in `likelihoods/textons.py`."""
     independence: float
     """The samples that a large atom counts for."""
     colours: int
@@ -104,7 +104,7 @@ def _fit(sums: Array, work: Array) -> float:
 def _gaussian_cost(prices: Prices, first: int, stop: int, samples: float, squares: Array, priors: Array) -> float:
     """Minus the log marginal likelihood of some features, by Laplace's method, from their residual sums of `squares`.
 
-    For n samples and a likeliest variance v, each feature costs half of
+    For n samples, ν = `PRIOR_SAMPLES` and a likeliest variance v, each feature costs half of
 
         n log(v / overall) + ν log(v / prior) + log(1 + n overall / v) + log(1 + n / ν).
 

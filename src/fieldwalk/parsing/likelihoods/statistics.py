@@ -47,9 +47,8 @@ STATISTICS = TEXTONS + TEXTON_COLUMNS
 FAINT = 0.008
 """Added to the size of any detail, so that what is fainter makes little difference."""
 _COARSE_PER_FINE = 0.143  # In white noise
-_CORRELATION_AREA = (
-    70.0  # Pixels. An atom with so many clear of edges is half an observation, and a far larger one a whole.
-)
+# An atom with this many pixels clear of edges is half an observation, and a far larger one is a whole.
+_CORRELATION_AREA = 70.0
 
 
 @inline

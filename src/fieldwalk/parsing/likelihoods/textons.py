@@ -4,10 +4,10 @@ Such a ridge is a texton. A plain region is surprised by each one, by its gain g
 of that filter's response until they are no surprise. It pays for that wherever a texton could be, whether or not one
 is there, by the logarithm of their strength:
 
-    saving = Σ g − κ · (area / the area of a texton) · mean surprise
+    saving = Σ g − k · (area / the area of a texton) · mean surprise
 
 So few or clear ridges are cheaper as curves, and many faint ones as texture. A texton that a curve hides counts for
-nothing here.
+nothing here. The area is at least that of the textons' tiles, and the saving is never negative.
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ def texton_measurements(gains: Array, surprises: Array, areas: Array, tiles: Arr
 
 @inline
 def texture_saving(price: float, measured: Array, area: float) -> float:
-    """What the textons of a region of that `area` save if it is a texture. `price` is κ."""
+    """What the textons of a region of that `area` save if it is a texture. `price` is k."""
     if measured[_COUNT] < 0.5:
         return 0.0
     cost = price * max(area, measured[_TILE]) * measured[_SURPRISE_DENSITY] / measured[_COUNT]

@@ -28,11 +28,11 @@ _ONE_SIGMA = 0.68  # The quantile of a Gaussian variable's square that is its va
 _GREY = 1e-4  # No atom of a grey picture has more colour.
 _MAX_CORRELATION = 0.85
 
-# The prior variances, as multiples of
-_SMOOTH_COLOUR = 0.15  # the variance between neighbours,
-_TEXTURE = 0.7  # the same,
-_TEXTURED_LIGHTNESS = 0.15  # a texture's squared contrast,
-_CLUTTERED_COLOUR = 0.5  # and the variance over the picture.
+# The prior variances
+_SMOOTH_COLOUR = 0.15  # Of a flat or shaded region's colour, over the semivariance between neighbours
+_TEXTURE = 0.7  # Of any region's features of texture, likewise
+_TEXTURED_LIGHTNESS = 0.15  # Of a texture's most variable colour, over its squared contrast
+_CLUTTERED_COLOUR = 0.5  # Of clutter's colour, over the picture's variance
 
 
 def _semivariances(features: Array, pairs: Array) -> Array:
@@ -57,7 +57,7 @@ class Variogram(NamedTuple):
     overall: Array
     """Its variance over the picture."""
     correlation: float
-    """Of neighbours: near 0 in a mosaic of even textures, and about 0.7 in a photograph."""
+    """Of neighbours: near 0 in a mosaic of even textures, and about 0.6 in a photograph."""
 
     @classmethod
     def of(cls, atoms: Atoms, measurements: Array) -> "Variogram":

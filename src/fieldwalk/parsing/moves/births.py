@@ -21,10 +21,9 @@ from fieldwalk.parsing.state import ObjectState, RegionState, View
 
 _GRIPS = (0.0, 0.0, 0.1, 0.4)  # An edge joins a cluster with probability 1 − exp(−grip × bond).
 _EXCLUSION_BOND = 10.0  # In the units of a reward
-# A move of more candidates than the first is given up. One of n times the second, which has n times the seeds, is
-# given up in all but 1 of n cases. So is its reverse, which has the same cluster.
-_MAX_CLUSTER = 48
-_USUAL_CLUSTER = 4
+# Large moves are given up, as in `Partitions`. So are their reverses, which have the same cluster.
+_MAX_CLUSTER = 48  # Candidates
+_USUAL_CLUSTER = 4  # A cluster of n times as many is tried in 1 of n cases.
 
 # What to do with each of a cluster's links: free its ports, take them again, or draw it anew
 _RELEASE, _REPLAY, _DRAW = range(3)

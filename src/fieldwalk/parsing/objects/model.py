@@ -20,7 +20,7 @@ from fieldwalk.parsing.proposals.cues import Cues
 from fieldwalk.parsing.regions.model import RegionModel
 from fieldwalk.parsing.sampling import Start
 
-# What a texture pays for its textons is uncertain: the median of κ, and the standard deviation of its logarithm
+# What a texture pays for its textons is uncertain: the median of k, and the standard deviation of its logarithm
 _TEXTON_PRICE = 0.083
 _TEXTON_SPREAD = 0.35
 _PATCH_COST = 10.0  # About what a patch of texture pays to be a region of its own
@@ -121,7 +121,7 @@ class JointModel:
         counts = []
         penalties = np.linspace(_MAX_PENALTY**0.5, 0, _PILOT_SWEEPS) ** 2  # Most marks appear late.
         for penalty in penalties:
-            gains[:first] = scene.objects.gains[:first] - penalty * is_beneath
+            gains[:first] = scene.objects.gains[:first] - penalty * is_beneath  # The pilot reads this very array.
             pilot.sweep_objects()
             counts.append(scene.features[:, pilot.exists[:first]].sum(axis=1))
         gains = np.append(scene.objects.gains[:first], scene.odds - np.trapezoid(counts, penalties, axis=0))
