@@ -162,6 +162,6 @@ def test_a_doubtful_word_does_not_hide_the_curves_in_its_box(monkeypatch):
 
 def test_readings_that_look_alike_are_merged():
     y, x = np.mgrid[:160, :200]
-    rings = 0.5 + 0.45 * (np.hypot(x - 100, y - 80) % 30 < 2.5) + np.random.default_rng(0).normal(0, 0.02, x.shape)
-    result = fw.parse(rings, kinds=["curves"], solutions=2)
+    hatching = 0.5 - 0.25 * ((x + y) / 1.414 % 10 < 2.5)
+    result = fw.parse(hatching, kinds=["curves"], solutions=3)
     assert [reading.weight for reading in result.alternatives] == pytest.approx([1])
