@@ -142,6 +142,8 @@ def test_threads_do_not_change_a_parse():
         ({"detectors": {"curves": list}}, "not 'curves'"),
         ({"detectors": {"faces": lambda rgb: [(1, 2, 3)]}}, "four"),
         ({"detectors": {"words": lambda rgb: [(1, 2, 30, 40)]}}, "pairs"),
+        ({"kinds": "words", "detectors": {"words": lambda rgb: [3]}}, "pairs"),
+        ({"kinds": "faces", "detectors": {"faces": lambda rgb: None}}, "must return a list"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -156,3 +158,10 @@ def test_a_doubtful_word_does_not_hide_the_curves_in_its_box(monkeypatch):
     for seed in range(4):
         result = fw.parse(image, kinds=["curves", "words"], detectors={"words": lambda rgb: []}, seed=seed)
         assert len(result.curves) + len(result.words) == 1
+
+
+def test_readings_that_look_alike_are_merged():
+    y, x = np.mgrid[:160, :200]
+    hatching = 0.5 - 0.25 * ((x + y) / 1.414 % 10 < 2.5)
+    result = fw.parse(hatching, kinds=["curves"], solutions=3)
+    assert [reading.weight for reading in result.alternatives] == pytest.approx([1])
