@@ -31,12 +31,20 @@ _SURE_PARTS = 10
 class Start(NamedTuple):
     """Which chain is wanted."""
 
-    deviation: float
-    """Its quantile of the prior's uncertain constants, as a standard normal variable."""
     number: int
     hurried: bool
     """Whether it will have no time to move."""
     key: np.uint64
+
+    @property
+    def deviation(self) -> float:
+        """Its pair's quantile of the prior's uncertain constants, as a standard normal variable."""
+        return ndtri((self.number // _REPLICAS + 0.5) / _QUANTILES)
+
+    @property
+    def own_deviation(self) -> float:
+        """A quantile to itself, near that. It is for a model whose pair would otherwise start from the same state."""
+        return ndtri((self.number + 0.5) / _CHAINS)
 
     @property
     def replica(self) -> int:
@@ -59,8 +67,7 @@ def draw_parses(model: Model, run: Run, effort: float = 1.0) -> Draw:
     """Samples, along the first axis of each field."""
 
     def scheduled(number: int, key: np.uint64) -> ScheduledChain:
-        deviation = ndtri((number // _REPLICAS + 0.5) / _QUANTILES)
-        chain, warm_up_sweeps = model.start_chain(Start(deviation, number, run.overdue(), key))
+        chain, warm_up_sweeps = model.start_chain(Start(number, run.overdue(), key))
         moves_per_sweep = effort * len(chain.target.sums)
         schedule = Schedule(
             warm_up=np.zeros(round(warm_up_sweeps * moves_per_sweep)),

@@ -58,7 +58,7 @@ class RasterEvidence:
         return Partitions(prices, self.graph.sums, self._incidence, costs, bonds, _MAX_CLUSTER)
 
     def start_chain(self, start: Start) -> tuple[Chain, float]:
-        scale = self.scale * np.exp(_SPREAD * start.deviation)
+        scale = self.scale * np.exp(_SPREAD * start.own_deviation)
         labels = merged(self.graph, self.prices, scale).regions
         return Chain(self.posterior(scale), labels, start.key), 0.0
 
