@@ -110,7 +110,7 @@ def naive_energies(atoms):
 
 
 def measured(seen):
-    return np.array([PIXELS[(seen & (ATOM_MAP == atom)).ravel()].sum(axis=0) for atom in range(5)])
+    return np.array([PIXELS[(seen & (atom == ATOM_MAP)).ravel()].sum(axis=0) for atom in range(5)])
 
 
 def naive_energy(labels, exists, linked):

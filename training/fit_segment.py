@@ -4,7 +4,8 @@
 
 The photographs are turned upside down. The network never saw them so, and its cues are then about as good as on new
 pictures, where upright they are far better. Every evaluation tries other constants on one photograph, and a parabola in
-each constant is fitted to all of the scores. The peaks are broad, so `LEARNED` and `CLASSIC` hold round numbers near them.
+each constant is fitted to all of the scores. The peaks are broad, so `LEARNED` and `CLASSIC` hold round numbers
+near them.
 """
 
 import argparse

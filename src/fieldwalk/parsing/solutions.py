@@ -40,8 +40,8 @@ class Sampled(ABC):
         """The one partition that stands for some samples of each atom's region."""
 
     def agreed_objects(self, exists: Array) -> Array:
-        """The same for samples of which candidates exist."""
-        return exists.all(axis=0)
+        """The same for samples of which candidates exist, of which there are none here."""
+        return np.zeros(0, bool)
 
     @property
     def samples(self) -> Array:

@@ -26,7 +26,7 @@ _MAX_CLUSTER = 48  # Candidates
 _USUAL_CLUSTER = 4  # A cluster of n times as many is tried in 1 of n cases.
 
 # What to do with each of a cluster's links: free its ports, take them again, or draw it anew
-_RELEASE, _REPLAY, _DRAW = range(3)
+_RELEASE, _REPLAY, _DRAW = np.arange(3, dtype=np.int64)
 # The random numbers of one move
 _GRIP, _LIMIT, _BONDS, _LINKS, _FIRST_TEST, _SECOND_TEST = range(6)
 
@@ -119,7 +119,7 @@ def _log_ratio(
 
 @routine
 def _visit_links(
-    objects: Objects, state: ObjectState, scratch: BirthScratch, cluster: Array, action: int, key: np.uint64
+    objects: Objects, state: ObjectState, scratch: BirthScratch, cluster: Array, action: np.int64, key: np.uint64
 ) -> float:
     """Go through the cluster's possible links in order, and take `action` on each.
 
@@ -148,10 +148,10 @@ def _visit_links(
 
 @routine
 def _flip(
-    objects: Objects, state: ObjectState, scratch: BirthScratch, cluster: Array, action: int, key: np.uint64
+    objects: Objects, state: ObjectState, scratch: BirthScratch, cluster: Array, action: np.int64, key: np.uint64
 ) -> float:
     """Flip the cluster, and draw its links or replay those that it last had. Returns as `_visit_links` does."""
-    _visit_links(objects, state, scratch, cluster, np.int64(_RELEASE), key)
+    _visit_links(objects, state, scratch, cluster, _RELEASE, key)
     for candidate in cluster:
         state.exists[candidate] = not state.exists[candidate]
     return _visit_links(objects, state, scratch, cluster, action, key)
@@ -186,17 +186,16 @@ def _try_flip(
     key: np.uint64,
 ) -> None:
     """Flip a cluster, and flip it back unless it passes both tests. `log_ratio` lacks the links' part."""
-    release, replay, draw = np.int64(_RELEASE), np.int64(_REPLAY), np.int64(_DRAW)  # Literals would compile thrice.
     _sort(cluster)
-    _visit_links(objects, state, scratch, cluster, release, key)
-    log_ratio -= _visit_links(objects, state, scratch, cluster, replay, key)
-    log_ratio += _flip(objects, state, scratch, cluster, draw, scramble(key, _LINKS))
+    _visit_links(objects, state, scratch, cluster, _RELEASE, key)
+    log_ratio -= _visit_links(objects, state, scratch, cluster, _REPLAY, key)
+    log_ratio += _flip(objects, state, scratch, cluster, _DRAW, scramble(key, _LINKS))
     if not accepts(log_ratio, scalar_uniform(key, _FIRST_TEST)):
-        _flip(objects, state, scratch, cluster, replay, key)
+        _flip(objects, state, scratch, cluster, _REPLAY, key)
         return
     delta_energy = _flip_cells(target, footprints, regions, state, view, cluster)
     if not accepts(-delta_energy, scalar_uniform(key, _SECOND_TEST)):
-        _flip(objects, state, scratch, cluster, replay, key)
+        _flip(objects, state, scratch, cluster, _REPLAY, key)
         _flip_cells(target, footprints, regions, state, view, cluster)
 
 

@@ -8,12 +8,13 @@ from fieldwalk.parsing.energy import Footprints, Partitions, region_energies
 from fieldwalk.parsing.likelihoods.statistics import atom_statistics
 from fieldwalk.parsing.state import RegionState, View
 
-BIRTH = 1
-DEATH = -1
+# Numba would compile a routine again for each plain integer that it is given.
+BIRTH = np.int64(1)
+DEATH = np.int64(-1)
 
 
 @inline
-def _turns(depths: Array, cell: int, step: int) -> bool:
+def _turns(depths: Array, cell: int, step: np.int64) -> bool:
     """Count one object more or fewer over a cell, and say whether that hides it or brings it into view."""
     before = depths[cell]
     depths[cell] += step
@@ -24,7 +25,8 @@ def _turns(depths: Array, cell: int, step: int) -> bool:
 def _restate(target: Partitions, regions: RegionState, view: View, atom: int) -> None:
     """Bring the statistics of an atom and of its region up to date with its measurements."""
     slot = regions.labels[atom]
-    atom_statistics(target.prices.independence, view.measurements[atom], view.atom_sums)
+    independence = target.prices.independence  # type: ignore[union-attr]  # Only a photograph has objects.
+    atom_statistics(independence, view.measurements[atom], view.atom_sums)
     for i in range(len(view.atom_sums)):
         regions.sums[slot, i] += view.atom_sums[i] - regions.atom_sums[atom, i]
         regions.atom_sums[atom, i] = view.atom_sums[i]
@@ -33,7 +35,7 @@ def _restate(target: Partitions, regions: RegionState, view: View, atom: int) ->
 
 @routine
 def cover(
-    target: Partitions, footprints: Footprints, regions: RegionState, view: View, candidate: int, step: int
+    target: Partitions, footprints: Footprints, regions: RegionState, view: View, candidate: int, step: np.int64
 ) -> float:
     """Hide a candidate's cells at its `BIRTH`, or show them at its `DEATH`. Call `reprice` afterwards.
 
@@ -93,8 +95,8 @@ def hide(
     """
     for candidate in range(len(chosen)):
         if chosen[candidate]:
-            cover(target, footprints, regions, view, candidate, np.int64(BIRTH))
+            cover(target, footprints, regions, view, candidate, BIRTH)
             deltas[candidate] = reprice(target, footprints, regions, view, candidate)
             if alone:
-                cover(target, footprints, regions, view, candidate, np.int64(DEATH))
+                cover(target, footprints, regions, view, candidate, DEATH)
                 reprice(target, footprints, regions, view, candidate)

@@ -41,7 +41,7 @@ def _stacked(rows: list[Array], pixels: int) -> sparse.csr_array:
 
 def _under(detection: Detection, zoom: Array, shape: tuple[int, ...], margin: int) -> Array:
     """The flat indices of the pixels within `margin` of what a detection covers, in a picture `zoom` times as large."""
-    window, (cover,) = in_picture(detection.box * np.tile(zoom, 2), shape, detection.cover)
+    window, (cover,) = in_picture(np.tile(zoom, 2) * detection.box, shape, detection.cover)
     mask = np.zeros(shape, bool)
     mask[window] = cover > _OPAQUE
     around = tuple(slice(max(side.start - margin, 0), side.stop + margin) for side in window)

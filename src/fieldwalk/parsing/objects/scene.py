@@ -44,7 +44,7 @@ def _in_view(links: Links, fragments: Marks, coverage: Coverage) -> Links:
         return links
     first, second = fragments.ridges.centres[links.pairs.T]
     between = np.linspace(first, second, _POINTS_ALONG_A_LINK)
-    return links.take(coverage.bridged[coverage.pixels_under(between)].all(axis=0))
+    return links.take(np.logical_and.reduce(coverage.bridged[coverage.pixels_under(between)]))
 
 
 def _features(boxes: Array, marks: Proposed) -> Array:
