@@ -102,7 +102,7 @@ def test_close_clear_stripes_are_both_a_texture_and_curves(period, angle):
     patch = np.bincount(texture.labels[inside]).argmax()
     assert texture.regions[patch].family == "texture"
     assert ((texture.labels == patch) == inside).mean() > 0.9
-    assert min(other.weight for other in readings) > 0.2
+    assert min(other.weight for other in readings) > 0.15  # At least one of the six pairs of chains takes each.
 
 
 def test_the_weight_of_curves_falls_as_stripes_become_many_and_faint():

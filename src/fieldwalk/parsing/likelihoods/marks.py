@@ -26,7 +26,7 @@ _PRIOR_VOTES = 10.0
 _RARE_SIGN_COST = 3.0  # At most
 
 # A region's surface can swell as gently as this, so a mark that is less sharp has that much less to explain.
-_SHARP = 0.09
+_SHARP = 0.06
 _MIN_SHARPNESS = 1e-3
 
 

@@ -14,6 +14,7 @@ _AROUND = np.outer([-1, 1], np.linspace(3, 12, 6)).ravel()  # In blurs
 _PLAIN = 1.5  # The most strength that a ridge has if it is the colour of its surroundings
 _SURFACE_BLUR = 4.0  # Pixels
 _EDGE_REACH = 2.5  # How many pixels inside and outside an edge its step is measured
+_ROUNDING = 0.002  # The largest usual step in lightness that rounding a smooth slope to 8 bits leaves there
 _ONWARD = np.linspace(0.1, 1.3, 13)  # In lengths
 
 
@@ -107,7 +108,7 @@ def fit_marks(rgb: Array, lightness: Array, detail: Array, ridges: Ridges) -> Ma
         )
         for aside in ((widths[:, None] / 2 - _EDGE_REACH).clip(0), widths[:, None] / 2 + _EDGE_REACH)
     )
-    sharpness = ridges.signs * (inner - outer) / height
+    sharpness = (ridges.signs * (inner - outer) - _ROUNDING) / height
     going = [
         np.minimum.accumulate(section(lightness, way * _ONWARD)[1] > 0.4 * height[:, None], axis=1) for way in (-1, 1)
     ]
