@@ -7,6 +7,8 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src"
 
+collect_ignore = ["emulated_gpu.py"]  # It has no examples, and importing it needs the cuda extra.
+
 
 class OnlyModulesWithExamples:
     """Keeps `--doctest-modules` from importing all of `src`, and with it every heavy or optional package."""
