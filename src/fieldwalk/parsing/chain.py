@@ -13,7 +13,7 @@ from fieldwalk.parsing.moves.links import best_linked
 from fieldwalk.parsing.moves.occlusion import hide
 from fieldwalk.parsing.state import RegionState, View
 
-_OBJECT_SWEEPS = 3
+_OBJECT_SWEEPS = 3  # For each call of `advance`. With fewer, the weak curves of a chain's start outlast its warm-up.
 
 
 class Draw(NamedTuple):

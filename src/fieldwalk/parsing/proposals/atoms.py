@@ -6,11 +6,10 @@ import numpy as np
 from skimage.segmentation import watershed
 
 from fieldwalk.compute.aliases import Array
-from fieldwalk.compute.jit import kernel
 from fieldwalk.models.contrast import edge_ends
 from fieldwalk.models.edges import borders
 from fieldwalk.parsing.coverage import Coverage
-from fieldwalk.solvers.union_find import number_sets, unite
+from fieldwalk.solvers.partition import graph
 
 _ATOMS = 400
 _FAINT = 0.02  # Added to a border's strength, so that where there are no edges the atoms are of even size
@@ -18,18 +17,10 @@ _UNSEEN = 1e-3  # The length of a pixel of border in no-data. It is not 0, so th
 _ABOVE_ANY_STRENGTH = 2
 
 
-@kernel
-def _number_components(pairs: Array, parents: Array) -> None:
-    for first, second in pairs:
-        unite(parents, first, second)
-    number_sets(parents)
-
-
 def components(count: int, pairs: Array) -> Array:
     """The connected component of each of `count` nodes, numbered from 0."""
-    parents = np.arange(count, dtype=np.int64)
-    _number_components(np.array(pairs, np.int64, order="C"), parents)
-    return parents
+    edges = np.array(pairs, graph.Index, order="C")
+    return graph.components(edges, np.ones(len(edges)), np.zeros(count, graph.Index))[0].astype(np.int64)
 
 
 def merge_levels(pairs: Array, lengths: Array, strengths: Array, areas: Array | None = None) -> Array:

@@ -9,7 +9,7 @@ from scipy import ndimage, sparse
 
 from fieldwalk.compute.aliases import Array
 from fieldwalk.imaging.resizing import resized_labels
-from fieldwalk.models.edges import incidence
+from fieldwalk.models.edges import Incidence, incidence
 from fieldwalk.parsing.chain import Chain
 from fieldwalk.parsing.energy import Partitions
 from fieldwalk.parsing.likelihoods.measurements import EMBEDDING_AXES, Measured, pixel_measurements
@@ -96,6 +96,10 @@ class RegionModel:
         return statistics(self.measurements, self.variogram.independence)
 
     @cached_property
+    def _graph(self) -> Incidence:
+        return incidence(self.atoms.pairs, len(self.atoms.areas))
+
+    @cached_property
     def _levels(self) -> Array:
         """When greedy merging would remove each border."""
         return merge_levels(self.atoms.pairs, self.atoms.lengths, self.atoms.strengths)
@@ -127,8 +131,7 @@ class RegionModel:
             noise=NOISE,
         )
         costs = self.border_weight * atoms.lengths * (scale * self.weights.threshold - atoms.strengths)
-        graph = incidence(atoms.pairs, len(atoms.areas))
-        return Partitions(prices, self._sums, graph, costs, costs.clip(_MIN_BOND), usual_cluster=_USUAL_CLUSTER)
+        return Partitions(prices, self._sums, self._graph, costs, costs.clip(_MIN_BOND), usual_cluster=_USUAL_CLUSTER)
 
     def first_regions(self, start: Start, texton_price: float = np.inf) -> tuple[Partitions, Array, float]:
         """A chain's posterior, its first partition, and the sweeps of its warm-up."""
